@@ -1,0 +1,1 @@
+"""Triton kernels, each beside its launcher and the PyTorch reference that also serves the CPU."""
