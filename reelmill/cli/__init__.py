@@ -1,0 +1,58 @@
+"""The `reelmill` command. A subcommand's module is imported only when it is needed."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import click
+
+from reelmill import __version__
+from reelmill.tasks.errors import InvalidSettings, InvalidSpec, ReelmillError
+
+# Each command is the function of its name in this module of the package.
+COMMANDS = {
+    "run": "run",
+    "worker": "worker",
+    "submit": "submit",
+    "status": "jobs",
+    "result": "jobs",
+    "cancel": "jobs",
+    "retry": "jobs",
+    "jobs": "jobs",
+}
+
+
+class WrongCall(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        return getattr(importlib.import_module(f"reelmill.cli.{COMMANDS[name]}"), name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (InvalidSpec, InvalidSettings) as error:
+            raise WrongCall(str(error)) from None
+        except ReelmillError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="reelmill")
+def main() -> None:
+    """Turn recordings into text on your own GPUs.
+
+    \b
+    reelmill run talk.mp3
+    reelmill run meeting.mp4 --prompt "What was decided?"
+
+    Exit status: 0 all succeeded, 1 some job failed, 2 wrong call.
+    """

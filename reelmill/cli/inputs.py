@@ -1,0 +1,110 @@
+"""From the command line's files, folders and lists to one set of job fields per input."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reelmill.tasks.client import Submission
+from reelmill.tasks.errors import InvalidSpec
+from reelmill.tasks.pinning import is_path
+from reelmill.tasks.sidecars import is_sidecar
+from reelmill.tasks.spec import parse_spec
+
+Fields = dict[str, Any]
+
+
+def expand(
+    inputs: Sequence[str], lists: Sequence[str], options: Fields, out: Path | None
+) -> list[Fields]:
+    """Every input is checked before any is submitted."""
+    if not inputs and not lists:
+        raise click.UsageError("name at least one file, folder or list")
+    named: list[Fields] = []
+    for name in inputs:
+        if name.startswith("@") and not Path(name).exists():
+            named += _listed(name[1:], options)
+        else:
+            named.append(_checked({**options, "input": name}))
+    for name in lists:
+        named += _listed(name, options)
+    jobs = [job for fields in named for job in _files_of(fields, out)]
+    if not jobs:
+        raise click.UsageError("found no recordings")
+    if "idempotency_key" in options and len(jobs) > 1:
+        raise click.UsageError("--idempotency-key names one job, but there are several inputs")
+    return jobs
+
+
+def _checked(fields: Fields) -> Fields:
+    Submission.of(fields, {})
+    return fields
+
+
+def _files_of(fields: Fields, out: Path | None) -> Iterator[Fields]:
+    address = fields["input"]
+    if not (is_path(address) and os.path.isdir(address)):  # noqa: PTH112 - it never raises
+        yield fields
+        return
+    task, passed_over = parse_spec({**fields, "input": "any"}).resolved_task, 0
+    for path in _walk(Path(address), out and out.resolve(), set()):
+        if is_sidecar(path.name, task):
+            passed_over += 1
+        else:
+            yield {**fields, "input": str(path)}
+    if passed_over:
+        click.echo(f"{address}: passed over {passed_over} files that are not recordings", err=True)
+
+
+def _walk(folder: Path, out: Path | None, seen: set[Path]) -> Iterator[Path]:
+    seen.add(folder.resolve())
+    try:
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise click.UsageError(f"{folder}: {error.strerror}") from None
+    for path in paths:
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in seen and path.resolve() != out:
+            yield from _walk(path, out, seen)
+
+
+def _listed(name: str, options: Fields) -> Iterator[Fields]:
+    """A relative path is looked for beside the list, then in the current folder."""
+    try:
+        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise click.UsageError(f"{name}: {error.strerror}") from None
+    for number, line in enumerate(
+        _text(data).replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1
+    ):
+        line = line.strip()
+        if not line or line.startswith("#"):
+            continue
+        try:
+            fields = json.loads(line) if line.startswith("{") else {"input": _unquoted(line)}
+            fields = _checked({**options, **fields})
+        except (InvalidSpec, ValueError) as error:
+            raise click.UsageError(f"{name}, line {number}: {error}") from None
+        if is_path(fields["input"]) and os.path.exists(
+            beside := Path(name).parent / fields["input"]
+        ):
+            fields["input"] = str(beside)
+        yield fields
+
+
+def _text(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def _unquoted(line: str) -> str:
+    return line[1:-1] if len(line) > 2 and line[0] == line[-1] == '"' else line

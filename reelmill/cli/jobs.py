@@ -1,0 +1,106 @@
+"""`reelmill status`, `result`, `cancel`, `retry` and `jobs`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+import msgspec
+
+from reelmill.cli.options import FORMAT
+from reelmill.cli.report import plain, print_problems, print_result
+from reelmill.tasks.client import Client
+from reelmill.tasks.desk import Desk
+from reelmill.tasks.errors import JobNotFound
+from reelmill.tasks.order import JobInfo
+from reelmill.tasks.result import Status
+from reelmill.tasks.settings import Settings
+
+text_or_json = click.option(
+    "--format", type=click.Choice(["text", "json"]), default="text", help="Default: text."
+)
+
+
+def _desk() -> Desk:
+    return Desk.open(Settings.read())
+
+
+def _is_batch(desk: Desk, id: str) -> bool:
+    try:
+        desk.counts(id)
+    except JobNotFound:
+        return False
+    return True
+
+
+@click.command()
+@click.argument("id")
+@text_or_json
+def status(id: str, format: str) -> None:
+    """Print a job's state, or a batch's counts."""
+    desk = _desk()
+    if _is_batch(desk, id):
+        counts = desk.counts(id)
+        summary = ", ".join(f"{count} {state}" for state, count in counts.items())
+        click.echo(msgspec.json.encode(counts) if format == "json" else summary)
+        return
+    info = desk.info(id)
+    click.echo(msgspec.json.encode(info) if format == "json" else info.status.value)
+    if info.error and format == "text":
+        click.echo(plain(f"{info.error.code}: {info.error.message}"), err=True)
+
+
+@click.command()
+@click.argument("id")
+@click.option("--format", type=FORMAT, default="text", help="Default: text.")
+@click.option("--wait", is_flag=True, help="Wait for the job to end.")
+def result(id: str, format: str, wait: bool) -> None:
+    """Print a job's result."""
+    outcome = Client().job(id).wait() if wait else _desk().result(id)
+    print_problems(outcome)
+    print_result(outcome, format)
+    sys.exit(0 if outcome.status == Status.SUCCEEDED else 1)
+
+
+@click.command()
+@click.argument("id")
+def cancel(id: str) -> None:
+    """Cancel a job, or all jobs of a batch that have not ended."""
+    desk = _desk()
+    click.echo(
+        f"cancelled {desk.cancel_batch(id)}" if _is_batch(desk, id) else desk.cancel(id).status
+    )
+
+
+@click.command()
+@click.argument("id", required=False)
+@click.option("--all", "everything", is_flag=True, help="Every failed job.")
+def retry(id: str | None, everything: bool) -> None:
+    """Queue a failed or cancelled job again, or the failed jobs of a batch."""
+    if bool(id) == everything:
+        raise click.UsageError("give either an id or --all")
+    desk = _desk()
+    if id and not _is_batch(desk, id):
+        click.echo(desk.retry(id).status)
+    else:
+        click.echo(f"queued {desk.retry_failed(id)}")
+
+
+@click.command()
+@click.option("--status", "state", type=click.Choice([each.value for each in Status]))
+@click.option("--batch", help="Only this batch.")
+@click.option("--limit", type=click.IntRange(1, 100_000), default=50, help="Default: 50.")
+@text_or_json
+def jobs(state: str | None, batch: str | None, limit: int, format: str) -> None:
+    """List jobs, newest first."""
+    infos, _ = _desk().jobs(Status(state) if state else None, batch, limit=limit)
+    if format == "text":
+        click.echo(f"{'ID':32}  {'STATUS':12}  {'TASK':10}  {'CREATED':16}  KEY")
+    for info in infos:
+        click.echo(msgspec.json.encode(info) if format == "json" else _row(info))
+
+
+def _row(info: JobInfo) -> str:
+    state = f"running {info.progress:.0%}" if info.status is Status.RUNNING else info.status
+    name = " ".join(plain(info.key).split()) + (f"  ({info.error.code})" if info.error else "")
+    return f"{info.id}  {state:12}  {info.task:10}  {info.created_at.astimezone():%Y-%m-%d %H:%M}  {name}"

@@ -1,0 +1,44 @@
+"""Submits a report's jobs and follows them to their end."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from reelmill.cli.report import Report
+from reelmill.tasks.client import Client, Job
+from reelmill.tasks.errors import Unavailable
+from reelmill.tasks.order import new_id
+from reelmill.tasks.result import Result
+
+WATCHED = 512  # jobs of a batch start in order, so only the oldest open ones are polled
+
+
+def submit_all(client: Client, report: Report) -> list[Job]:
+    jobs = []
+    for job in client.submit_each(report.jobs, new_id()):
+        jobs.append(job)
+        report.show(f"queued {len(jobs)} of {len(report.jobs)}", 0)
+    return jobs
+
+
+def follow(
+    client: Client, jobs: list[Job], report: Report, check: Callable[[], None] = lambda: None
+) -> Iterator[tuple[int, Result]]:
+    """`check` is called between polls, and raises to give up."""
+    positions: dict[str, list[int]] = {}  # an idempotency key can name one job twice
+    for position, job in enumerate(jobs):
+        positions.setdefault(job.id, []).append(position)
+    while positions:
+        watched = [client.job(job_id) for job_id in list(positions)[:WATCHED]]
+        with contextlib.suppress(TimeoutError):
+            for result in client.as_completed(watched, timeout=0.5):
+                yield from ((position, result) for position in positions.pop(result.id))
+        if positions:
+            check()
+        with contextlib.suppress(Unavailable):
+            infos = [job.info() for job in watched[:16] if job.id in positions]
+            done = len(jobs) - len(positions)
+            started = done or any(info.attempts for info in infos)
+            label = f"{done} of {len(jobs)} done" if started else "waiting for the worker"
+            report.show(label, done + sum(info.progress for info in infos))

@@ -1,0 +1,39 @@
+"""`reelmill worker`."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+
+import click
+
+from reelmill.tasks.settings import Settings
+
+
+def need_worker_packages() -> None:
+    for name in ("torch", "transformers", "av", "onnxruntime", "silero_vad"):
+        if importlib.util.find_spec(name) is None:
+            raise click.ClickException(
+                f'a worker needs {name}: install the extra, as in pip install ".[worker]"'
+            )
+
+
+@click.command()
+@click.option("--tasks", metavar="LIST", help="transcribe, ask or both. Default: transcribe,ask.")
+@click.option("--concurrency", type=int, help="Jobs in flight. Default: 256 on a GPU, else 16.")
+@click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors.")
+def worker(tasks: str | None, concurrency: int | None, quiet: bool) -> None:
+    """Take jobs from Redis until stopped. The same as `celery -A reelmill.worker worker`.
+
+    \b
+    reelmill worker
+    reelmill worker --tasks transcribe
+    """
+    given = {"REELMILL_TASKS": tasks, "REELMILL_CONCURRENCY": concurrency}
+    overrides = {name: str(value) for name, value in given.items() if value is not None}
+    settings = Settings.read(os.environ | overrides)
+    need_worker_packages()
+    from reelmill.worker.celery_app import create_app
+
+    level = "WARNING" if quiet else "INFO"
+    create_app(settings).start(["--quiet", "worker", "--loglevel", level])

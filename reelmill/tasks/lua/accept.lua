@@ -1,0 +1,40 @@
+-- Records a job and queues its message. Gives {outcome, id}: accepted, known, conflict or full.
+local id, order, message, task, priority, tenant, batch, key, deliveries, idempotency, fingerprint,
+  max_queued = unpack(args)
+
+if redis.call('EXISTS', ns .. 'job:' .. id) == 1 then return {'accepted', id} end
+local keys = ns .. 'idempotency:' .. tenant
+local known = idempotency ~= '' and redis.call('HGET', keys, idempotency)
+if known then
+  local same = redis.call('HGET', ns .. 'job:' .. known, 'fingerprint') == fingerprint
+  return {same and 'known' or 'conflict', known}
+end
+if redis.call('ZCARD', ns .. 'index:all:queued') >= tonumber(max_queued) then return {'full', id} end
+
+local job = {id = id, key = ns .. 'job:' .. id, task = task, priority = priority, tenant = tenant}
+job.number = redis.call('INCR', ns .. 'counter')
+if batch ~= '' then
+  local record = ns .. 'batch:' .. batch
+  redis.call('HSETNX', record, 'tenant', tenant)
+  redis.call('HSETNX', record, 'created', now)
+  local position = redis.call('HINCRBY', record, 'size', 1) - 1
+  local stem = key ~= '' and key or 'sample_' .. position
+  key = stem
+  while redis.call('HSETNX', record, 'key:' .. key, 0) == 0 do
+    key = stem .. '_' .. redis.call('HINCRBY', record, 'key:' .. stem, 1)
+  end
+  job.batch = batch
+  redis.call('HSET', job.key, 'batch', batch)
+end
+redis.call('HSET', job.key, 'order', order, 'message', message, 'task', task, 'priority', priority,
+  'tenant', tenant, 'key', key ~= '' and key or 'sample_0', 'number', job.number, 'attempt', 0,
+  'created', now)
+if deliveries ~= '' then redis.call('HSET', job.key, 'deliveries', deliveries) end
+if idempotency ~= '' then
+  redis.call('HSET', keys, idempotency, id)
+  redis.call('HSET', job.key, 'idempotency', idempotency, 'fingerprint', fingerprint)
+end
+redis.call('ZREM', ns .. 'garbage', id)
+move(job, 'queued')
+publish(job, false)
+return {'accepted', id}

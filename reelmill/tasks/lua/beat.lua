@@ -1,0 +1,13 @@
+-- Renews leases. After the lease come triples of id, attempt and progress.
+-- Gives the positions of the triples whose attempt no longer holds its job.
+local lost = {}
+for i = 2, #args, 3 do
+  local job = load(args[i])
+  if holds(job, args[i + 1]) then
+    redis.call('ZADD', ns .. 'timers', now + args[1], job.id)
+    redis.call('HSET', job.key, 'progress', args[i + 2])
+  else
+    lost[#lost + 1] = (i - 2) / 3
+  end
+end
+return lost

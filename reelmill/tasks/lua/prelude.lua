@@ -1,0 +1,131 @@
+-- Stands before every script. ARGV[1] is the namespace with its colon; a script's own arguments
+-- follow in `args`. Times are milliseconds on Redis's clock. A client may send a script twice
+-- after a lost reply, so each is idempotent.
+--
+-- job:<id>                 hash   the record
+-- counter                  int    numbers jobs and messages
+-- index:<scope>:<status>   zset   job ids by number; a scope is all, tenant:<name> or batch:<id>
+-- reelmill.<task>[:<n>]    list   Celery's queue, n = 3 - priority; the right end leaves first
+-- sent:<that list>         zset   queued job ids by the ticket of their message
+-- timers                   zset   when a lease, a back-off or a message in transit runs out
+-- outbox:<kind>            zset   job ids by when their delivery is next due
+-- ended                    zset   job ids by when they ended, once nothing is left to deliver
+-- garbage                  zset   job ids by when their folder in the store may be removed
+-- idempotency:<tenant>     hash   key -> job id
+-- batch:<id>               hash   tenant, created, size, and key:<result key> -> repeats
+
+local ns = ARGV[1]
+local args = {unpack(ARGV, 2)}
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local function load(id)
+  local names = {'status', 'task', 'priority', 'tenant', 'batch', 'number', 'attempt', 'deliveries'}
+  local values = redis.call('HMGET', ns .. 'job:' .. id, unpack(names))
+  if not values[1] then return nil end
+  local job = {id = id, key = ns .. 'job:' .. id}
+  for i, name in ipairs(names) do job[name] = values[i] end
+  return job
+end
+
+local function is_final(job)
+  return job.status ~= 'queued' and job.status ~= 'running'
+end
+
+-- The fence: only the current attempt of a running job may change it.
+local function holds(job, attempt)
+  return job and job.status == 'running' and job.attempt == attempt
+end
+
+local function queue_of(task, priority)
+  local step = 3 - tonumber(priority)
+  return 'reelmill.' .. task .. (step > 0 and ':' .. step or '')
+end
+
+-- With no status, takes the job out of every index.
+local function move(job, status)
+  local scopes = {'all', 'tenant:' .. job.tenant, job.batch and 'batch:' .. job.batch or nil}
+  for _, scope in ipairs(scopes) do
+    local index = ns .. 'index:' .. scope .. ':'
+    if job.status then redis.call('ZREM', index .. job.status, job.id) end
+    if status then redis.call('ZADD', index .. status, job.number, job.id) end
+  end
+  if job.status == 'queued' then
+    redis.call('ZREM', ns .. 'sent:' .. queue_of(job.task, job.priority), job.id)
+  end
+  redis.call('ZREM', ns .. 'timers', job.id)
+  if status then redis.call('HSET', job.key, 'status', status) end
+  job.status = status
+end
+
+-- Writes the Celery message in the same step as the record, so that no publish can be lost.
+-- Tickets rise from the list's right end to its left, which is what lets `reap` find lost messages.
+local function publish(job, to_front)
+  local queue = queue_of(job.task, job.priority)
+  local ticket = redis.call('INCR', ns .. 'counter') * (to_front and -1 or 1)
+  local tag = job.id .. '.' .. string.format('%d', ticket)
+  redis.call(to_front and 'RPUSH' or 'LPUSH', ns .. queue, cjson.encode({
+    body = redis.call('HGET', job.key, 'message'),
+    ['content-type'] = 'application/x-reelmill-msgpack',
+    ['content-encoding'] = 'binary',
+    headers = {lang = 'py', task = 'reelmill.work', id = tag, ticket = ticket},
+    properties = {
+      body_encoding = 'base64',
+      delivery_tag = tag,
+      priority = 3 - tonumber(job.priority),
+      delivery_info = {exchange = '', routing_key = 'reelmill.' .. job.task},
+    },
+  }))
+  redis.call('ZADD', ns .. 'sent:' .. queue, ticket, job.id)
+end
+
+local function kinds_of(job)
+  return string.gmatch(job.deliveries or '', '%S+')
+end
+
+-- Commits a final state together with its outbox entries.
+local function conclude(job, status)
+  move(job, status)
+  redis.call('HSET', job.key, 'finished', now)
+  redis.call('HINCRBY', job.key, 'ending', 1)
+  for kind in kinds_of(job) do
+    redis.call('HSET', job.key, kind .. '.status', 'pending', kind .. '.tries', 0)
+    redis.call('ZADD', ns .. 'outbox:' .. kind, now, job.id)
+  end
+  if not job.deliveries then redis.call('ZADD', ns .. 'ended', now, job.id) end
+end
+
+-- Takes a running job back. `cap` is how many failed attempts end it; 0 makes this one free.
+local function take_back(job, delay, cap, code, message)
+  if code ~= '' then redis.call('HSET', job.key, 'error_code', code, 'error', message) end
+  if cap > 0 and redis.call('HINCRBY', job.key, 'failures', 1) >= cap then
+    return conclude(job, 'failed')
+  end
+  move(job, 'queued')
+  if delay > 0 then redis.call('ZADD', ns .. 'timers', now + delay, job.id) else publish(job, true) end
+end
+
+local function clear_ending(job)
+  for kind in kinds_of(job) do
+    redis.call('ZREM', ns .. 'outbox:' .. kind, job.id)
+    redis.call('HDEL', job.key, kind .. '.status', kind .. '.tries', kind .. '.error')
+  end
+  redis.call('ZREM', ns .. 'ended', job.id)
+end
+
+local function forget(job)
+  clear_ending(job)
+  move(job, nil)
+  local idempotency = redis.call('HGET', job.key, 'idempotency')
+  if idempotency then redis.call('HDEL', ns .. 'idempotency:' .. job.tenant, idempotency) end
+  if job.batch then
+    local index = ns .. 'index:batch:' .. job.batch .. ':'
+    if redis.call('EXISTS', index .. 'queued', index .. 'running', index .. 'succeeded',
+        index .. 'failed', index .. 'cancelled') == 0 then
+      redis.call('UNLINK', ns .. 'batch:' .. job.batch)
+    end
+  end
+  redis.call('DEL', job.key)
+  redis.call('ZADD', ns .. 'garbage', now, job.id)
+end
+

@@ -1,0 +1,107 @@
+"""A job as the ledger keeps it."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from reelmill.tasks.result import Error, Input, Result, Status
+from reelmill.tasks.spec import JobSpec
+
+LEDGER_VERSION = 1
+DEFAULT_TENANT = "default"
+
+
+class Source(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An input, pinned to the version that was there when the job was accepted."""
+
+    uri: str  # for people: it never holds a URL's credentials or query
+    location: str | None = None  # file://, s3:// or http(s)://; None for an upload
+    version: str | None = None  # sha256:<hex>, an S3 VersionId, or <ETag>@<LastModified>
+    stamp: str | None = None  # the quick check: <size>:<mtime> of a file, or an ETag
+    stored: bool = False  # a copy lies in the store, under `input_key`
+
+
+class Order(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The part of a job that never changes."""
+
+    version: int
+    spec: JobSpec
+    source: Source
+    # Outbox kinds beyond `output` and `webhook`, each with what its deliverer needs.
+    replies: dict[str, Any] = {}
+
+    @property
+    def deliveries(self) -> list[str]:
+        wanted = {"output": self.spec.output, "webhook": self.spec.webhook}
+        return [kind for kind, value in wanted.items() if value] + list(self.replies)
+
+
+class Delivery(msgspec.Struct, frozen=True):
+    status: str  # waiting (for the job to end), pending, delivered or failed
+    tries: int = 0
+    error: str | None = None
+
+
+class JobInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a job stands. Safe to show to its tenant."""
+
+    id: str
+    status: Status
+    task: str
+    key: str
+    batch: str | None = None
+    priority: int
+    input: Input
+    attempts: int  # how often a worker has taken it
+    progress: float  # 0 to 1
+    created_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    worker: str | None = None
+    error: Error | None = None  # of a queued job: why it went back
+    deliveries: dict[str, Delivery] = {}
+
+
+class Record(msgspec.Struct, frozen=True):
+    info: JobInfo
+    order: Order
+    tenant: str
+    number: int  # rises with each accepted job; the cursor of a listing
+    ending: int  # rises each time the job ends; a retry lets it end again
+    result_key: str | None
+
+    def blank_result(self) -> Result:
+        """All of the result that the ledger knows."""
+        info, spec = self.info, self.order.spec
+        return Result(
+            id=info.id,
+            batch=info.batch,
+            key=info.key,
+            task=info.task,
+            status=info.status.value,
+            created_at=info.created_at,
+            finished_at=info.finished_at,
+            input=Input(info.input.uri, info.input.version),
+            options=spec.options(),
+            metadata=spec.metadata,
+            error=info.error if info.status is Status.FAILED else None,
+        )
+
+
+def new_id() -> str:
+    """32 hex digits that sort by time and cannot be guessed."""
+    return f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
+
+
+def job_folder(job_id: str) -> str:
+    """Everything that a job stores lies under this key."""
+    return f"jobs/{job_id}/"
+
+
+def input_key(job_id: str) -> str:
+    return f"{job_folder(job_id)}input"

@@ -1,0 +1,115 @@
+"""Requests to addresses that users name: URL inputs and webhooks.
+
+A name is resolved once, checked, and the connection goes to the address that was checked. Each
+redirect is checked again. Proxy variables are ignored, since a proxy would resolve the name itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import ipaddress
+import socket
+import ssl
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import httpx
+
+from reelmill.tasks.errors import JobError
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+Resolver = Callable[[str], list[str]]
+
+MAX_REDIRECTS = 5
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+
+
+def resolve(host: str) -> list[str]:
+    return [str(entry[4][0]) for entry in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
+
+
+class Outbound:
+    def __init__(self, allowed: Sequence[Network], resolver: Resolver = resolve) -> None:
+        self._allowed, self._resolver = allowed, resolver
+
+    def check(self, url: str) -> list[str]:
+        """The addresses of the URL's host, or `forbidden_address` if any is not permitted."""
+        try:
+            target = httpx.URL(url)
+            host = target.raw_host.decode()
+            if target.scheme not in ("http", "https") or not host:
+                raise JobError("forbidden_address", "Only http and https URLs are followed.")
+            addresses = self._resolver(host)
+        except (httpx.InvalidURL, UnicodeError):
+            raise JobError("forbidden_address", "The URL is malformed.") from None
+        except OSError as error:
+            raise httpx.ConnectError(f"{host} does not resolve: {error}") from None
+        if not addresses or not all(map(self._permits, addresses)):
+            raise JobError(
+                "forbidden_address",
+                f"{host} is not a public address. "
+                "The operator can allow its network with REELMILL_ALLOW_NETWORKS.",
+            )
+        return addresses
+
+    @contextlib.contextmanager
+    def request(
+        self,
+        method: str,
+        url: str,
+        *,
+        content: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = 30,
+    ) -> Iterator[httpx.Response]:
+        """A streamed response. Only GET follows redirects. Raises `httpx.TransportError` too."""
+        for _ in range(MAX_REDIRECTS + 1):
+            # A client per hop: connections are pooled by address, but certificates are per name.
+            with httpx.Client(trust_env=False, timeout=timeout, verify=_certificates()) as client:
+                response = self._send(client, method, url, content, headers or {})
+                with contextlib.closing(response):
+                    if method != "GET" or not response.has_redirect_location:
+                        yield response
+                        return
+                    url = str(httpx.URL(url).join(response.headers["location"]))
+        raise JobError("not_found", f"The URL redirects more than {MAX_REDIRECTS} times.")
+
+    def _send(
+        self,
+        client: httpx.Client,
+        method: str,
+        url: str,
+        content: bytes | None,
+        headers: Mapping[str, str],
+    ) -> httpx.Response:
+        def send(address: str) -> httpx.Response:
+            request = client.build_request(
+                method,
+                target.copy_with(host=address),
+                content=content,
+                headers={"Host": target.netloc.decode(), "Accept-Encoding": "identity", **headers},
+                extensions={"sni_hostname": target.raw_host.decode()},
+            )
+            return client.send(request, stream=True)
+
+        *others, last = self.check(url)
+        target = httpx.URL(url)
+        for address in others:
+            with contextlib.suppress(httpx.ConnectError, httpx.ConnectTimeout):
+                return send(address)
+        return send(last)
+
+    def _permits(self, text: str) -> bool:
+        address = ipaddress.ip_address(text)
+        if isinstance(address, ipaddress.IPv6Address):  # it may only wrap an IPv4 address
+            translated = ipaddress.ip_address(address.packed[12:]) if address in _NAT64 else None
+            address = address.ipv4_mapped or address.sixtofour or translated or address
+        if any(address in network for network in self._allowed):
+            return True
+        local = address.is_multicast or address.is_reserved or getattr(address, "is_site_local", 0)
+        return address.is_global and not local
+
+
+@functools.cache
+def _certificates() -> ssl.SSLContext:
+    return httpx.create_ssl_context()

@@ -1,0 +1,98 @@
+"""Settings: read once from the environment, then passed in. docs/settings.md explains each."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from msgspec import Meta
+
+from reelmill.tasks.errors import InvalidSettings
+
+Count = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0, le=1e10)]
+Share = Annotated[float, Meta(gt=0, lt=1)]
+DAY = 86400.0
+
+
+class FromEnvironment(msgspec.Struct, frozen=True, kw_only=True):
+    """A field `name` is read from `REELMILL_NAME`. An empty variable counts as unset."""
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str] = os.environ) -> Self:
+        values: dict[str, Any] = {}
+        for field in msgspec.structs.fields(cls):
+            variable = f"REELMILL_{field.name.upper()}"
+            if text := environment.get(variable, "").strip():
+                try:
+                    values[field.name] = msgspec.convert(text, field.type, strict=False)
+                except msgspec.ValidationError as error:
+                    raise InvalidSettings(f"{variable}: {error}") from None
+        return cls(**values)
+
+    def as_environment(self) -> dict[str, str]:
+        values = msgspec.structs.asdict(self).items()
+        return {f"REELMILL_{k.upper()}": "" if v is None else str(v) for k, v in values}
+
+
+class Settings(FromEnvironment, frozen=True, kw_only=True):
+    home: str = "~/.reelmill"
+    redis_url: Annotated[str, Meta(pattern=r"^(rediss?|unix)://")] = "redis://127.0.0.1:6379/0"
+    namespace: Annotated[str, Meta(pattern=r"^[\w.-]{1,64}$")] = "reelmill"
+    store: str | None = None
+
+    lease_seconds: Seconds = 30.0
+    max_attempts: Count = 5
+    max_queued: Count = 1_000_000
+    drain_seconds: Annotated[float, Meta(ge=0)] = 25.0
+    keep_seconds: Seconds = 7 * DAY
+
+    allow_networks: str = ""
+    webhook_secret: str | None = None
+
+    tasks: Annotated[str, Meta(pattern=r"^(transcribe|ask)(,(transcribe|ask))?$")] = (
+        "transcribe,ask"
+    )
+    engine: Literal["auto", "vllm", "transformers"] = "auto"
+    speech_model: str | None = None
+    vision_model: str | None = None
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    concurrency: Count | None = None
+    decoders: Count | None = None
+    gpu_share: Share = 0.9
+    vllm_args: str = "{}"
+
+    max_input_bytes: Count = 256 * 2**30
+    max_input_seconds: Seconds = 2 * DAY
+    max_pixels: Count = 2**27
+    max_streams: Count = 256
+    max_context_tokens: Count = 1_010_000
+    decoder_stall_seconds: Seconds = 60.0
+    memory_bytes: Annotated[int, Meta(ge=0)] = 50 * 2**30
+    memory_seconds: Seconds = 7 * DAY
+
+    def __post_init__(self) -> None:
+        _ = self.allowed_networks
+
+    def __repr__(self) -> str:
+        return f"Settings(namespace={self.namespace!r}, ...)"  # others hold secrets
+
+    @property
+    def home_folder(self) -> Path:
+        return Path(self.home).expanduser().absolute()
+
+    @property
+    def store_url(self) -> str:
+        return self.store or str(self.home_folder / "store")
+
+    @property
+    def allowed_networks(self) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+        names = self.allow_networks.replace(",", " ").split()
+        try:
+            return [ipaddress.ip_network(name, strict=False) for name in names]
+        except ValueError as error:
+            raise InvalidSettings(f"REELMILL_ALLOW_NETWORKS: {error}") from None
