@@ -11,7 +11,9 @@ import functools
 import ipaddress
 import socket
 import ssl
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import httpx
 
@@ -21,6 +23,7 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 Resolver = Callable[[str], list[str]]
 
 MAX_REDIRECTS = 5
+_HEADERS = {"User-Agent": "reelmill", "Accept": "*/*", "Accept-Encoding": "identity"}
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
@@ -28,9 +31,18 @@ def resolve(host: str) -> list[str]:
     return [str(entry[4][0]) for entry in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
 
 
+def direct_transport() -> httpx.BaseTransport:
+    return httpx.HTTPTransport(verify=_certificates())
+
+
 class Outbound:
-    def __init__(self, allowed: Sequence[Network], resolver: Resolver = resolve) -> None:
-        self._allowed, self._resolver = allowed, resolver
+    def __init__(
+        self,
+        allowed: Sequence[Network],
+        resolver: Resolver = resolve,
+        transport: Callable[[], httpx.BaseTransport] = direct_transport,
+    ) -> None:
+        self._allowed, self._resolver, self._transport = allowed, resolver, transport
 
     def check(self, url: str) -> list[str]:
         """The addresses of the URL's host, or `forbidden_address` if any is not permitted."""
@@ -61,36 +73,50 @@ class Outbound:
         content: bytes | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float = 30,
+        total: float | None = None,
     ) -> Iterator[httpx.Response]:
-        """A streamed response. Only GET follows redirects. Raises `httpx.TransportError` too."""
+        """A streamed response. Only GET follows redirects. Raises `httpx.TransportError` too.
+
+        `timeout` bounds each silence, and `total` the life of each connection, in seconds.
+        """
         for _ in range(MAX_REDIRECTS + 1):
-            # A client per hop: connections are pooled by address, but certificates are per name.
-            with httpx.Client(trust_env=False, timeout=timeout, verify=_certificates()) as client:
-                response = self._send(client, method, url, content, headers or {})
+            # A transport per hop: connections are pooled by address, but certificates are per name.
+            # And no `httpx.Client`, which logs each URL with its signature.
+            with self._transport() as transport, _cut_off_after(total) as trace:
+                extensions = {"timeout": httpx.Timeout(timeout).as_dict(), "trace": trace}
+                response = self._send(transport, method, url, content, headers or {}, extensions)
                 with contextlib.closing(response):
                     if method != "GET" or not response.has_redirect_location:
                         yield response
                         return
-                    url = str(httpx.URL(url).join(response.headers["location"]))
+                    try:
+                        url = str(httpx.URL(url).join(response.headers["location"]))
+                    except (httpx.InvalidURL, ValueError):
+                        raise JobError("not_found", "The URL's redirect is malformed.") from None
         raise JobError("not_found", f"The URL redirects more than {MAX_REDIRECTS} times.")
 
     def _send(
         self,
-        client: httpx.Client,
+        transport: httpx.BaseTransport,
         method: str,
         url: str,
         content: bytes | None,
         headers: Mapping[str, str],
+        extensions: Mapping[str, Any],
     ) -> httpx.Response:
         def send(address: str) -> httpx.Response:
-            request = client.build_request(
+            request = httpx.Request(
                 method,
                 target.copy_with(host=address),
                 content=content,
-                headers={"Host": target.netloc.decode(), "Accept-Encoding": "identity", **headers},
-                extensions={"sni_hostname": target.raw_host.decode()},
+                headers={"Host": target.netloc.decode(), **_HEADERS, **headers},
+                extensions={"sni_hostname": target.raw_host.decode(), **extensions},
             )
-            return client.send(request, stream=True)
+            if target.userinfo:
+                request = next(httpx.BasicAuth(target.username, target.password).auth_flow(request))
+            response = transport.handle_request(request)
+            response.request = request
+            return response
 
         *others, last = self.check(url)
         target = httpx.URL(url)
@@ -108,6 +134,27 @@ class Outbound:
             return True
         local = address.is_multicast or address.is_reserved or getattr(address, "is_site_local", 0)
         return address.is_global and not local
+
+
+@contextlib.contextmanager
+def _cut_off_after(seconds: float | None) -> Iterator[Callable[[str, Any], None]]:
+    """A trace hook that ends a connection on time, even if its peer sends a byte now and then."""
+
+    def cut(connection: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+
+    def trace(event: str, details: Any) -> None:
+        if seconds is not None and event == "connection.connect_tcp.complete":
+            # TLS takes the socket object over, so keep a duplicate.
+            connection = details["return_value"].get_extra_info("socket").dup()
+            timer = threading.Timer(seconds, cut, [stack.enter_context(connection)])
+            timer.daemon = True
+            stack.callback(timer.cancel)
+            timer.start()
+
+    with contextlib.ExitStack() as stack:
+        yield trace
 
 
 @functools.cache

@@ -1,0 +1,46 @@
+"""The message that wakes a user's Celery task when its job has ended.
+
+The task serialises the message itself, with its own app's settings. We only keep and publish it.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from reelmill.tasks.errors import Unavailable
+
+REPLY_KIND = "celery"
+REPLY_VERSION = 1
+
+
+class Reply(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = REPLY_VERSION
+    task_id: str
+    broker: str | None  # None: Reelmill's own Redis, under the name that the worker has for it
+    connection: dict[str, Any]  # further arguments of `kombu.Connection`
+    body: bytes
+    publish: str  # further arguments of `kombu.Producer.publish`, in kombu's JSON
+
+
+def send_reply(stored: dict[str, Any], redis_url: str) -> None:
+    import kombu
+    from kombu.utils import json
+
+    if stored.get("version") != REPLY_VERSION:
+        raise Unavailable("the Celery reply was written by a newer release of Reelmill")
+    reply = msgspec.convert(stored, Reply)
+    broker = reply.broker or _as_broker(redis_url)
+    options = {"max_retries": 0, **reply.connection.get("transport_options", {})}
+    if broker.startswith("redis"):
+        options = {"socket_timeout": 10, "socket_connect_timeout": 4, **options}
+    arguments = {**reply.connection, "transport_options": options}
+    with kombu.Connection(broker, connect_timeout=4, **arguments) as connection:
+        kombu.Producer(connection).publish(reply.body, timeout=10, **json.loads(reply.publish))
+
+
+def _as_broker(redis_url: str) -> str:
+    if redis_url.startswith("unix://"):
+        return "redis+socket" + redis_url.removeprefix("unix").replace("?db=", "?virtual_host=")
+    return redis_url
