@@ -15,6 +15,8 @@ COMMANDS = {
     "run": "run",
     "worker": "worker",
     "submit": "submit",
+    "export": "export",
+    "watch": "watch",
     "status": "jobs",
     "result": "jobs",
     "cancel": "jobs",

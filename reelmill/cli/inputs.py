@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,17 +14,35 @@ import click
 
 from reelmill.tasks.client import Submission
 from reelmill.tasks.errors import InvalidSpec
+from reelmill.tasks.order import Source
+from reelmill.tasks.patience import OUTAGE_SECONDS, Patience
 from reelmill.tasks.pinning import is_path
 from reelmill.tasks.sidecars import is_sidecar
 from reelmill.tasks.spec import parse_spec
 
 Fields = dict[str, Any]
+_ONE_KEY = "--idempotency-key names one job, but there are several inputs"
+
+
+class ListedObject(Fields):
+    """The fields of an object under a prefix. The listing has pinned it already."""
+
+    source: Source
 
 
 def expand(
-    inputs: Sequence[str], lists: Sequence[str], options: Fields, out: Path | None
+    inputs: Sequence[str],
+    lists: Sequence[str],
+    options: Fields,
+    out: Path | None,
+    store: str | None = None,
 ) -> list[Fields]:
-    """Every input is checked before any is submitted."""
+    """Every input is checked before any is submitted. What lies in `store` is no input."""
+    return list(each_job(named_inputs(inputs, lists, options), out, store))
+
+
+def named_inputs(inputs: Sequence[str], lists: Sequence[str], options: Fields) -> list[Fields]:
+    """Checked, with folders and prefixes not yet opened."""
     if not inputs and not lists:
         raise click.UsageError("name at least one file, folder or list")
     named: list[Fields] = []
@@ -34,15 +53,39 @@ def expand(
             named.append(_checked({**options, "input": name}))
     for name in lists:
         named += _listed(name, options)
-    jobs = [job for fields in named for job in _files_of(fields, out)]
-    if not jobs:
+    for fields in filter(is_prefix, named):
+        from reelmill.tasks.listing import check_listable
+
+        if "idempotency_key" in fields:
+            raise click.UsageError("--idempotency-key names one job; a prefix resumes without it")
+        check_listable(fields["input"], "input")
+    if "idempotency_key" in options and len(named) > 1:
+        raise click.UsageError(_ONE_KEY)
+    return named
+
+
+def each_job(named: list[Fields], out: Path | None, store: str | None) -> Iterator[Fields]:
+    """Folders are read before the first job is given. A prefix is listed as its jobs are taken."""
+    opened = [job for fields in named for job in _files_of(fields, out)]
+    if len(opened) > 1 and len(named) == 1 and "idempotency_key" in named[0]:
+        raise click.UsageError(_ONE_KEY)
+    found = False
+    for fields in opened:
+        for job in _objects_of(fields, store) if is_prefix(fields) else [fields]:
+            found = True
+            yield job
+    if not found:
         raise click.UsageError("found no recordings")
-    if "idempotency_key" in options and len(jobs) > 1:
-        raise click.UsageError("--idempotency-key names one job, but there are several inputs")
-    return jobs
+
+
+def is_prefix(fields: Fields) -> bool:
+    return fields["input"].startswith("s3://") and fields["input"].endswith("/")
 
 
 def _checked(fields: Fields) -> Fields:
+    if isinstance(address := fields.get("input"), str) and re.fullmatch(r"s3://[^/]+/?", address):
+        parse_spec({**fields, "input": "any"})
+        return {**fields, "input": address.rstrip("/") + "/"}  # a whole bucket
     Submission.of(fields, {})
     return fields
 
@@ -58,8 +101,32 @@ def _files_of(fields: Fields, out: Path | None) -> Iterator[Fields]:
             passed_over += 1
         else:
             yield {**fields, "input": str(path)}
-    if passed_over:
-        click.echo(f"{address}: passed over {passed_over} files that are not recordings", err=True)
+    _say_passed_over(address, passed_over)
+
+
+def _objects_of(fields: Fields, store: str | None) -> Iterator[Fields]:
+    from reelmill.tasks import listing
+
+    prefix, spec, passed_over = fields["input"], parse_spec({**fields, "input": "any"}), 0
+    written = [store and f"{store.rstrip('/')}/jobs", spec.output and spec.output.to]
+    folders = {listing.as_prefix(url) for url in written if url} - {prefix}
+    ours = tuple(folder for folder in folders if folder.startswith(prefix))
+    for page in listing.pages(prefix, Patience(OUTAGE_SECONDS)):
+        for item in page:
+            if listing.is_clutter(item.key) or (prefix + item.key).startswith(ours):
+                continue
+            if is_sidecar(item.key, spec.resolved_task):
+                passed_over += 1
+                continue
+            job = ListedObject(fields, input=prefix + item.key)
+            job.source = item.source(prefix)
+            yield job
+    _say_passed_over(prefix, passed_over)
+
+
+def _say_passed_over(address: str, count: int) -> None:
+    if count:
+        click.echo(f"{address}: passed over {count} files that are not recordings", err=True)
 
 
 def _walk(folder: Path, out: Path | None, seen: set[Path]) -> Iterator[Path]:

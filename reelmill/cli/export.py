@@ -1,0 +1,74 @@
+"""`reelmill export`."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+import click
+
+from reelmill.tasks.connection import reaching
+from reelmill.tasks.desk import Desk
+from reelmill.tasks.patience import OUTAGE_SECONDS, Patience
+from reelmill.tasks.settings import Settings
+from reelmill.tasks.shards import Shards
+from reelmill.tasks.stores import Store, open_store
+
+
+@click.command()
+@click.argument("batch")
+@click.option("--to", required=True, metavar="DEST", help="A folder or S3 prefix.")
+@click.option(
+    "--shard-size", type=click.IntRange(1, 10**9), default=10_000, metavar="N",
+    help="Results in a file. Default: 10000.",
+)  # fmt: skip
+@click.option("--wait", is_flag=True, help="Wait until every job has ended.")
+@click.option("--partial", is_flag=True, help="Export the jobs that have ended so far.")
+def export(batch: str, to: str, shard_size: int, wait: bool, partial: bool) -> None:
+    """Write a batch's results as JSON Lines, failures included, and print each file's address.
+
+    Exit status 0 means that the export is whole, even if some of its jobs failed.
+
+    \b
+    reelmill export 5f0c...9e --to s3://media/exports/ --wait
+    """
+    if wait and partial:
+        raise click.UsageError("give --wait or --partial, not both")
+    desk, patiently = Desk.open(Settings.read()), Patience(OUTAGE_SECONDS)
+    counts = desk.counts(batch)
+    destination = _destination(to)
+    while (left := counts["queued"] + counts["running"]) and not partial:
+        if not wait:
+            raise click.ClickException(f"{left} jobs have not ended: add --wait or --partial")
+        time.sleep(0.5)
+        counts = patiently(desk.counts, batch)
+    size = _jobs_ever_in(desk, batch)
+    shards = Shards(desk, batch, destination, patiently)
+    for name in shards.write(shard_size):
+        click.echo(f"{destination.url}/{name}")
+    summary = ", ".join(f"{count} {status}" for status, count in shards.counts.items())
+    click.echo(f"exported {shards.counts.total()} of {size} jobs: {summary or 'none'}", err=True)
+    if gone := max(size - sum(counts.values()), 0):
+        click.echo(f"warning: {gone} jobs of this batch have expired or were deleted", err=True)
+    if shards.counts.total() < sum(counts.values()) and not partial:
+        raise click.ClickException("jobs were retried or removed meanwhile: export again")
+
+
+def _destination(to: str) -> Store:
+    if to.startswith("s3://"):
+        from reelmill.tasks.listing import check_listable
+
+        check_listable(to, "--to")
+        return open_store(to)
+    if not to or "://" in to:
+        raise click.UsageError("--to must be a folder or s3://bucket/prefix/")
+    try:
+        Path(to).expanduser().mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise click.UsageError(f"--to: {to}: {error.strerror}") from None
+    return open_store(to)
+
+
+def _jobs_ever_in(desk: Desk, batch: str) -> int:
+    with reaching(desk.ledger.settings.redis_url):
+        return int(str(desk.ledger.redis.hget(f"{desk.ledger.prefix}batch:{batch}", "size") or 0))

@@ -1,0 +1,81 @@
+"""Turns one version of one file into exactly one job.
+
+A watcher reads the file's record, *then* looks at the file, then swaps the record if nobody else
+has. So a record only ever moves to a version that was there later, whatever order listings and
+events arrive in, and no clock is trusted. The job's idempotency key comes from the record, so any
+watcher may finish what a dead one began.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+from typing import Any
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from reelmill.ingest.folder_options import FolderOptions, folder_of
+from reelmill.ingest.inbox import Drop, Inbox
+from reelmill.ingest.options_file import BrokenOptions
+from reelmill.ingest.versions import FORMAT_VERSION, Reading, State, Taken, Versions
+from reelmill.tasks.desk import Desk
+from reelmill.tasks.once import accept_once
+from reelmill.tasks.patience import Patience
+from reelmill.tasks.sidecars import is_sidecar
+from reelmill.tasks.spec import JobSpec, parse_spec
+
+log = logging.getLogger(__name__)
+AGAIN = 0.05  # seconds until a file that changed under us is looked at again
+
+
+def outbox_kind(versions: Versions) -> str:
+    return f"watch-{versions.id}"
+
+
+class Intake:
+    def __init__(self, desk: Desk, inbox: Inbox, versions: Versions, patiently: Patience) -> None:
+        self._desk, self._inbox, self._versions = desk, inbox, versions
+        self._patiently = patiently
+
+    def offer(self, key: str, options: FolderOptions) -> float | BrokenOptions:
+        """Gives 0 when the file is dealt with, else the seconds until it should be offered again.
+
+        Raises `Unavailable` when the inbox or the store fails.
+        """
+        fields = options.of(folder_of(key))
+        if isinstance(fields, BrokenOptions):
+            return fields
+        reading = self._patiently(self._versions.read, key)
+        if (drop := self._inbox.look(key)) is None:
+            return 0
+        if (taken := reading.taken) and taken.version == drop.version:
+            return self._submit(drop, reading, _spec(fields)) if taken.state == "noted" else 0
+        if seconds := self._inbox.unsettled(drop):
+            return seconds
+        spec = _spec(fields)
+        state: State = "passed" if is_sidecar(key, spec.resolved_task) else "noted"
+        fresh = Taken(FORMAT_VERSION, drop.mark, drop.version, secrets.token_hex(8), state)
+        if not (noted := self._patiently(self._versions.swap, key, reading, fresh)):
+            return AGAIN
+        if taken and taken.job and taken.state == "submitted":  # nobody would get its result
+            self._patiently(self._desk.ledger.cancel, taken.job)
+        return self._submit(drop, noted, spec) if state == "noted" else 0
+
+    def _submit(self, drop: Drop, noted: Reading, spec: JobSpec) -> float:
+        assert noted.taken
+        if (staged := self._inbox.stage(drop, self._desk)) is None:
+            return AGAIN
+        kind, turn = outbox_kind(self._versions), noted.taken.turn
+        replies = {kind: {"key": quote(os.fsencode(drop.key)), "turn": turn}}
+        once = f"{kind}-{turn}"
+        job_id = self._patiently(accept_once, self._desk, once, spec, staged, replies=replies)
+        submitted = replace(noted.taken, state="submitted", job=job_id)
+        if self._patiently(self._versions.swap, drop.key, noted, submitted):
+            log.info("submitted: %r as job %s", drop.key, job_id)
+        return 0
+
+
+def _spec(fields: dict[str, Any]) -> JobSpec:
+    return parse_spec({**fields, "input": "any"})
