@@ -6,6 +6,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reelmill.tasks.async_client import AsyncBatch, AsyncClient, AsyncJob
+    from reelmill.tasks.canvas import TaskFailed, celery_task
     from reelmill.tasks.client import Batch, Client, Job
     from reelmill.tasks.errors import (
         IdempotencyConflict,
@@ -16,12 +18,18 @@ if TYPE_CHECKING:
         QueueFull,
         ReelmillError,
         Unavailable,
+        WrongState,
     )
+    from reelmill.tasks.order import JobInfo
     from reelmill.tasks.result import Result, Segment
     from reelmill.tasks.spec import JobSpec, Output, Sampling
+    from reelmill.tasks.wire import NotAllowed, Unauthorized
 
 __version__ = "0.1.0"
 __all__ = [
+    "AsyncBatch",
+    "AsyncClient",
+    "AsyncJob",
     "Batch",
     "Client",
     "IdempotencyConflict",
@@ -29,22 +37,29 @@ __all__ = [
     "Job",
     "JobCancelled",
     "JobFailed",
+    "JobInfo",
     "JobNotFound",
     "JobSpec",
+    "NotAllowed",
     "Output",
     "QueueFull",
     "ReelmillError",
     "Result",
     "Sampling",
     "Segment",
+    "TaskFailed",
+    "Unauthorized",
     "Unavailable",
+    "WrongState",
+    "celery_task",
 ]
+_MODULES = ("errors", "spec", "result", "order", "wire", "client", "async_client", "canvas")
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that decoder children and `--help` start quickly."""
     if name in __all__:
-        for module in ("errors", "spec", "result", "client"):
+        for module in _MODULES:
             found = vars(importlib.import_module(f"reelmill.tasks.{module}"))
             if name in found:
                 return found[name]

@@ -14,6 +14,7 @@ from reelmill.tasks.errors import InvalidSettings, InvalidSpec, ReelmillError
 COMMANDS = {
     "run": "run",
     "worker": "worker",
+    "api": "api",
     "submit": "submit",
     "export": "export",
     "watch": "watch",

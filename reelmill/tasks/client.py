@@ -1,83 +1,81 @@
-"""The Python client."""
+"""The Python client. docs/client.md shows it in use."""
 
 from __future__ import annotations
 
-import io
-import os
+import contextlib
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, Self
 
 import msgspec
 
-from reelmill.tasks.desk import Desk, Staged
-from reelmill.tasks.errors import (
-    InvalidSpec,
-    JobCancelled,
-    JobFailed,
-    JobNotFound,
-    QueueFull,
-    Unavailable,
-    WrongState,
-)
+from reelmill.tasks.errors import InvalidSettings, InvalidSpec, QueueFull
+from reelmill.tasks.ledger import Ledger
+from reelmill.tasks.link import Link, RedisLink
 from reelmill.tasks.order import JobInfo, new_id
-from reelmill.tasks.pinning import printable
+from reelmill.tasks.polling import pauses, succeeded, watch
 from reelmill.tasks.result import Result, Status
-from reelmill.tasks.samples import as_wav
 from reelmill.tasks.settings import Settings
-from reelmill.tasks.spec import JobSpec, parse_spec
+from reelmill.tasks.stores import open_store
+from reelmill.tasks.submission import Submission
 
-OUTAGE_SECONDS = 60  # how long a wait rides out a Redis or a store that is down
+__all__ = ["Batch", "Client", "Job", "Submission"]
 
 
-class Submission(NamedTuple):
-    spec: JobSpec
-    content: str | BinaryIO  # an address, or the bytes themselves
+def open_link(
+    url: str | None, token: str | None, settings: Settings | None, share_files: bool
+) -> Link:
+    if url and url.startswith(("http://", "https://")):
+        from reelmill.tasks.http_link import HttpLink
 
-    @classmethod
-    def of(cls, given: Any, options: Mapping[str, Any]) -> Submission:
-        fields = dict(options)
-        if isinstance(given, JobSpec):
-            given = msgspec.structs.asdict(given)
-        if isinstance(given, Mapping):
-            fields = {**given, **fields}
-            given = fields.get("input")
-        rate = fields.pop("sample_rate", None)
-        if isinstance(given, tuple) and len(given) == 2:
-            given, rate = given
-        content: str | BinaryIO
-        if isinstance(given, str | os.PathLike):
-            content = os.fsdecode(given)
-        elif isinstance(given, bytes | bytearray | memoryview):
-            content = io.BytesIO(given)
-        elif hasattr(given, "read"):
-            content = given
-        elif hasattr(given, "shape"):
-            content, rate = as_wav(given, rate), None
-        else:
-            kinds = "a path, a URL, bytes, a binary file or samples"
-            raise InvalidSpec(f"input: must be {kinds}, not {type(given).__name__}", "input")
-        if rate is not None:
-            raise InvalidSpec("sample_rate: is for NumPy or torch samples only", "sample_rate")
-        address = printable(content) if isinstance(content, str) else "upload"
-        return cls(parse_spec({**fields, "input": address}), content)
+        if not share_files:
+            raise InvalidSettings("share_files: over HTTP a local file is always uploaded")
+        return HttpLink(url, token)
+    if url and not url.startswith(("redis://", "rediss://", "unix://")):
+        raise InvalidSettings(
+            "url: must start with http://, https://, redis://, rediss:// or unix://"
+        )
+    if token:
+        raise InvalidSettings("token: is for the HTTP API; give its http:// or https:// URL too")
+    settings = settings or Settings.read()
+    settings = msgspec.structs.replace(settings, redis_url=url or settings.redis_url)
+    link = RedisLink(Ledger(settings), open_store(settings.store_url))
+    link.share_files = share_files
+    return link
+
+
+def check_many(inputs: Any) -> None:
+    if isinstance(inputs, str | bytes | Mapping) or hasattr(inputs, "read"):
+        raise InvalidSpec("inputs: must be a list of inputs; `submit` takes a single one", "inputs")
 
 
 class Client:
     """Submits jobs and reads their results. Safe to share between threads.
 
-    `url` is a Redis URL; the default is `REELMILL_REDIS_URL`. With `share_files` off, a local file
-    is named by its path and not put into the store, so the worker must see the same file.
+    `url` is that of the HTTP API or of Redis; the default is `REELMILL_REDIS_URL`. With
+    `share_files` off, a local file is named by its path and not put into the store, so the worker
+    must see the same file.
     """
 
     def __init__(
-        self, url: str | None = None, *, settings: Settings | None = None, share_files: bool = True
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        settings: Settings | None = None,
+        share_files: bool = True,
     ) -> None:
-        settings = settings or Settings.read()
-        self._desk = Desk.open(
-            msgspec.structs.replace(settings, redis_url=url or settings.redis_url)
-        )
-        self._share_files = share_files
+        self._link = open_link(url, token, settings, share_files)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connections. Jobs go on."""
+        self._link.close()
 
     def submit(self, input: Any, **options: Any) -> Job:
         """Queue one job.
@@ -85,47 +83,40 @@ class Client:
         `input` is a path, a URL, bytes, a binary file, NumPy or torch samples (with
         `sample_rate=`), or a whole `JobSpec`. `options` are `JobSpec` and `Sampling` fields.
         """
-        submission = Submission.of(input, options)
-        return Job(self._desk, self._desk.submit(submission.spec, self._stage(submission)))
+        with self._link.offering(Submission.of(input, options), None) as offer:
+            return self.job(offer())
 
     def submit_many(self, inputs: Iterable[Any], **options: Any) -> Batch:
         """Queue the inputs as one batch, in order, and wait whenever the queue is full."""
         batch = new_id()
-        return Batch(self._desk, batch, list(self.submit_each(inputs, batch, **options)))
+        return Batch(self._link, batch, list(self.submit_each(inputs, batch, **options)))
 
     def submit_each(self, inputs: Iterable[Any], batch: str, **options: Any) -> Iterator[Job]:
         """Like `submit_many`, but gives each job as soon as it is accepted."""
+        check_many(inputs)
         for each in inputs:
-            submission = Submission.of(each, options)
-            staged = self._stage(submission)
-            for _ in _polls(None):
-                try:
-                    yield Job(self._desk, self._desk.accept(submission.spec, staged, batch))
-                    break
-                except QueueFull:
-                    continue
+            with self._link.offering(Submission.of(each, options), batch) as offer:
+                for pause in pauses():
+                    with contextlib.suppress(QueueFull):
+                        job_id = offer()
+                        break
+                    time.sleep(pause)
+            yield self.job(job_id)
 
     def as_completed(self, jobs: Iterable[Job], timeout: float | None = None) -> Iterator[Result]:
         """Each result as its job ends, failed and cancelled ones included."""
-        return _as_they_end(self._desk, [job.id for job in jobs], timeout)
+        return _as_they_end(self._link, [job.id for job in jobs], timeout)
 
     def job(self, job_id: str) -> Job:
-        return Job(self._desk, job_id)
+        return Job(self._link, job_id)
 
     def batch(self, batch_id: str) -> Batch:
-        jobs = [self.job(record.info.id) for record in self._desk.walk(batch_id)]
-        return Batch(self._desk, batch_id, jobs)
-
-    def _stage(self, submission: Submission) -> Staged:
-        if isinstance(submission.content, str):
-            return self._desk.stage(submission.content, share=self._share_files)
-        name = getattr(submission.content, "name", "")
-        return self._desk.stage_stream(submission.content, name if isinstance(name, str) else "")
+        return Batch(self._link, batch_id, list(map(self.job, self._link.members(batch_id))))
 
 
 class Job:
-    def __init__(self, desk: Desk, job_id: str) -> None:
-        self._desk = desk
+    def __init__(self, link: Link, job_id: str) -> None:
+        self._link = link
         self.id = job_id
 
     def __repr__(self) -> str:
@@ -136,36 +127,33 @@ class Job:
         return self.info().status.value
 
     def info(self) -> JobInfo:
-        return self._desk.info(self.id)
+        return self._link.info(self.id)
 
     def wait(self, timeout: float | None = None) -> Result:
         """The result, however the job ended. Raises `TimeoutError` after `timeout` seconds."""
-        return next(_as_they_end(self._desk, [self.id], timeout))
+        return next(_as_they_end(self._link, [self.id], timeout))
 
     def result(self, timeout: float | None = None) -> Result:
         """Like `wait`, but raises `JobFailed` or `JobCancelled` unless the job succeeded."""
-        result = self.wait(timeout)
-        if result.status == Status.SUCCEEDED:
-            return result
-        raise JobCancelled(result) if result.status == Status.CANCELLED else JobFailed(result)
+        return succeeded(self.wait(timeout))
 
     def cancel(self) -> bool:
         """False when the job had already succeeded or failed."""
-        return self._desk.cancel(self.id).status is Status.CANCELLED
+        return self._link.cancel(self.id).status is Status.CANCELLED
 
     def retry(self) -> None:
-        self._desk.retry(self.id)
+        self._link.retry(self.id)
 
     def delete(self) -> None:
         """Remove the job and all that it stored. Copies in its `output` stay."""
-        self._desk.delete(self.id)
+        self._link.delete(self.id)
 
 
 class Batch:
     """Jobs that were submitted together. Iterating gives them in input order."""
 
-    def __init__(self, desk: Desk, batch_id: str, jobs: list[Job]) -> None:
-        self._desk = desk
+    def __init__(self, link: Link, batch_id: str, jobs: list[Job]) -> None:
+        self._link = link
         self.id, self.jobs = batch_id, jobs
 
     def __iter__(self) -> Iterator[Job]:
@@ -178,11 +166,11 @@ class Batch:
         return self.jobs[index]
 
     def counts(self) -> dict[str, int]:
-        return self._desk.counts(self.id)
+        return self._link.counts(self.id)
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Result]:
         """Each result as its job ends, failed and cancelled ones included."""
-        return _as_they_end(self._desk, [job.id for job in self.jobs], timeout)
+        return _as_they_end(self._link, [job.id for job in self.jobs], timeout)
 
     def results(self, timeout: float | None = None) -> list[Result]:
         """Every result in input order, failed and cancelled ones included."""
@@ -190,41 +178,15 @@ class Batch:
         return [by_id[job.id] for job in self.jobs]
 
     def cancel(self) -> int:
-        return self._desk.cancel_batch(self.id)
+        return self._link.cancel_batch(self.id)
 
     def retry(self) -> int:
-        return self._desk.retry_failed(self.id)
+        return self._link.retry_failed(self.id)
 
 
-def _polls(timeout: float | None) -> Iterator[None]:
-    """Yields at once, then at growing intervals until the time is up."""
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    pause = 0.01
-    yield
-    while (left := deadline - time.monotonic()) > 0:
-        time.sleep(min(pause, left))
-        pause = min(pause * 1.3, 0.25)
-        yield
-
-
-def _as_they_end(desk: Desk, job_ids: list[str], timeout: float | None) -> Iterator[Result]:
-    waiting = dict.fromkeys(job_ids)
-    last_answer = time.monotonic()
-    for _ in _polls(timeout):
-        try:
-            ids = list(waiting)
-            for job_id, status in zip(ids, desk.statuses(ids), strict=True):
-                if status is None:
-                    raise JobNotFound(f"there is no job {job_id!r}")
-                if status.final:
-                    yield desk.result(job_id)
-                    del waiting[job_id]
-            last_answer = time.monotonic()
-        except WrongState:  # retried between the two reads
-            continue
-        except Unavailable:
-            if time.monotonic() - last_answer > OUTAGE_SECONDS:
-                raise
-        if not waiting:
-            return
-    raise TimeoutError(f"{len(waiting)} of {len(job_ids)} jobs had not ended after {timeout} s")
+def _as_they_end(link: Link, job_ids: list[str], timeout: float | None) -> Iterator[Result]:
+    for step in watch(link, job_ids, timeout):
+        if isinstance(step, Result):
+            yield step
+        else:
+            time.sleep(step)

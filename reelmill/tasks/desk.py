@@ -124,6 +124,13 @@ class Desk:
             self.discard(staged)
         return job_id
 
+    def check_batch(self, batch: str) -> None:
+        """Jobs may join a batch that is new or this tenant's."""
+        if not _is_id(batch):
+            raise InvalidSpec("batch: must be 32 lower-case hex digits", "batch")
+        if self.tenant and self.ledger.batch_tenant(batch) not in (None, self.tenant):
+            raise JobNotFound(f"there is no batch {batch!r}")
+
     def submit(self, spec: JobSpec, staged: Staged, batch: str | None = None) -> str:
         """Accept once, and leave nothing stored if the job is refused."""
         try:
@@ -134,12 +141,17 @@ class Desk:
 
     def record(self, job_id: str) -> Record:
         (record,) = self.ledger.records([job_id]) if _is_id(job_id) else [None]
-        if record is None or self.tenant not in (None, record.tenant):
+        if record is None or not self._sees(record):
             raise JobNotFound(f"there is no job {job_id!r}")
         return record
 
     def info(self, job_id: str) -> JobInfo:
         return self.record(job_id).info
+
+    def infos(self, job_ids: Sequence[str]) -> list[JobInfo]:
+        """Those of the jobs that exist, in the order given."""
+        records = self.ledger.records(list(filter(_is_id, job_ids)))
+        return [record.info for record in records if record and self._sees(record)]
 
     def statuses(self, job_ids: Sequence[str]) -> list[Status | None]:
         if self.tenant is None:
@@ -191,11 +203,11 @@ class Desk:
     ) -> tuple[list[JobInfo], int | None]:
         """A page of jobs, newest first, and the cursor of the next page if there is one."""
         page = self.ledger.page(self._scope(batch), status, cursor, limit + 1, newest_first=True)
-        records = self.ledger.records([job_id for _, job_id in page[:limit]])
-        return [r.info for r in records if r], page[limit - 1][0] if len(page) > limit else None
+        infos = self.infos([job_id for _, job_id in page[:limit]])
+        return infos, page[limit - 1][0] if len(page) > limit else None
 
     def walk(self, batch: str | None = None, status: Status | None = None) -> Iterator[Record]:
-        return self.ledger.walk(self._scope(batch), status)
+        return filter(self._sees, self.ledger.walk(self._scope(batch), status))
 
     def counts(self, batch: str | None = None) -> dict[str, int]:
         return self.ledger.counts(self._scope(batch))
@@ -216,6 +228,9 @@ class Desk:
             self.ledger.retry(record)
             retried += 1
         return retried
+
+    def _sees(self, record: Record) -> bool:
+        return self.tenant in (None, record.tenant)
 
     def _scope(self, batch: str | None) -> str:
         if batch is None:

@@ -132,7 +132,9 @@ class Outbound:
             address = address.ipv4_mapped or address.sixtofour or translated or address
         if any(address in network for network in self._allowed):
             return True
-        local = address.is_multicast or address.is_reserved or getattr(address, "is_site_local", 0)
+        local = (
+            address.is_multicast or address.is_reserved or getattr(address, "is_site_local", False)
+        )
         return address.is_global and not local
 
 

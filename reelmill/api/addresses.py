@@ -1,0 +1,85 @@
+"""Which addresses a tenant's job may name."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import re
+
+import httpx
+
+from reelmill.api.settings import ApiSettings
+from reelmill.tasks import pinning
+from reelmill.tasks.errors import InvalidSettings, InvalidSpec, JobError
+from reelmill.tasks.outbound import Outbound
+from reelmill.tasks.settings import Settings
+from reelmill.tasks.spec import JobSpec
+from reelmill.tasks.webhooks import operator_key
+from reelmill.tasks.wire import NotAllowed
+
+
+class Addresses:
+    def __init__(self, settings: Settings, api: ApiSettings) -> None:
+        self._inputs, self._outputs = api.input_prefixes, api.output_prefixes
+        self._store = _segments(settings.store_url.removeprefix("s3://"))
+        self._store_is_s3 = settings.store_url.startswith("s3://")
+        self._outbound = Outbound(settings.allowed_networks, _without_dns)
+        self._webhook_secret = settings.webhook_secret
+
+    def check(self, tenant: str, spec: JobSpec, *, uploaded: bool = False) -> None:
+        if not uploaded:
+            self._check_input(tenant, spec.input)
+        if spec.output:
+            if not spec.output.to.startswith("s3://"):
+                raise NotAllowed("output.to: must be an s3:// prefix, not a path", "output.to")
+            self._check_object("output.to", spec.output.to.rstrip("/") + "/", self._outputs[tenant])
+        if spec.webhook:
+            self._check_url("webhook", spec.webhook)
+            try:
+                operator_key(self._webhook_secret)
+            except InvalidSettings as error:
+                raise InvalidSpec(f"webhook: cannot be signed: {error}", "webhook") from None
+
+    def _check_input(self, tenant: str, address: str) -> None:
+        if pinning.is_path(address):
+            raise NotAllowed(
+                "input: cannot be a path on the server; upload the file, or give a URL", "input"
+            )
+        if address.startswith("s3://"):
+            self._check_object("input", address, self._inputs[tenant])
+        elif not address.startswith(pinning.UPLOAD):
+            self._check_url("input", address)
+
+    def _check_object(self, field: str, url: str, prefixes: list[str]) -> None:
+        segments = _segments(url.removeprefix("s3://"))
+        if {".", ".."} & set(segments):  # some S3 servers resolve them
+            raise NotAllowed(f"{field}: cannot have `.` or `..` as a folder", field)
+        ours = self._store_is_s3 and segments[: len(self._store)] == self._store
+        if ours or not url.startswith(tuple(prefixes)):
+            variable = "REELMILL_API_INPUTS" if field == "input" else "REELMILL_API_OUTPUTS"
+            reason = (
+                "is Reelmill's own store"
+                if url.startswith(tuple(prefixes))
+                else (f"is outside this tenant's prefixes, which the operator lists in {variable}")
+            )
+            raise NotAllowed(f"{field}: {reason}", field)
+
+    def _check_url(self, field: str, url: str) -> None:
+        """An early answer where the URL alone gives one. The worker checks names as it connects."""
+        try:
+            with contextlib.suppress(httpx.ConnectError):
+                self._outbound.check(url)
+        except JobError as error:
+            raise NotAllowed(f"{field}: {error}", field) from None
+
+
+def _segments(path: str) -> list[str]:
+    """As the most lenient S3 server would read them."""
+    return [segment for segment in re.split(r"[/\\]", path) if segment]
+
+
+def _without_dns(host: str) -> list[str]:
+    try:
+        return [str(ipaddress.ip_address("127.0.0.1" if host == "localhost" else host))]
+    except ValueError:
+        raise OSError("it is a name") from None

@@ -1,0 +1,117 @@
+"""The ASGI app: the routes, the gate before them, and one shape for errors."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+import msgspec
+import redis
+from litestar import Litestar, Response
+from litestar.datastructures import Headers, State
+from litestar.types import ASGIApp, Receive, Scope, Send
+
+from reelmill.api import batches, jobs, transcriptions
+from reelmill.api.call import Call, Service
+from reelmill.api.events import follow_job
+from reelmill.api.health import healthz, readyz
+from reelmill.api.metrics import metrics
+from reelmill.api.openapi import document, openapi
+from reelmill.api.problems import HEADERS, describe
+from reelmill.api.settings import ApiSettings
+from reelmill.api.webhook_secret import get_webhook_secret
+from reelmill.tasks.connection import durability_risks
+from reelmill.tasks.redaction import redact
+from reelmill.tasks.settings import Settings
+from reelmill.tasks.webhooks import operator_key
+from reelmill.tasks.wire import Refused
+
+log = logging.getLogger(__name__)
+
+# A route is for tenants unless it passes another `audience=`.
+ROUTES = [
+    *jobs.ROUTES,
+    *batches.ROUTES,
+    follow_job,
+    transcriptions.transcribe,
+    get_webhook_secret,
+    healthz,
+    readyz,
+    metrics,
+    openapi,
+]
+_ALWAYS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
+
+
+def create_app(settings: Settings, api: ApiSettings, routes: Sequence[Any] = ROUTES) -> Litestar:
+    if settings.webhook_secret:
+        operator_key(settings.webhook_secret)
+    app = Litestar(
+        routes,
+        request_class=Call,
+        state=State({"service": Service(settings, api)}),
+        middleware=[_behind_the_gate],
+        exception_handlers={Exception: _refuse},  # type: ignore[dict-item]
+        lifespan=[_lifespan],
+        openapi_config=None,
+        logging_config=None,
+    )
+    app.state.openapi = msgspec.json.encode(document(app))
+    return app
+
+
+@contextlib.asynccontextmanager
+async def _lifespan(app: Litestar) -> AsyncIterator[None]:
+    with contextlib.closing(app.state.service) as service:
+        try:
+            for risk in durability_risks(service.desk.ledger.redis):
+                log.warning("durability_risk: %s", risk)
+        except redis.RedisError as error:
+            url = redact(service.settings.redis_url)
+            log.warning("durability_unknown: Redis at %s did not answer INFO: %s", url, error)
+        yield
+
+
+def _behind_the_gate(app: ASGIApp) -> ASGIApp:
+    async def admit(scope: Scope, receive: Receive, send: Send) -> None:
+        service: Service = scope["litestar_app"].state.service
+        audience = scope["route_handler"].opt.get("audience", "tenant")
+        tenant = service.gate.admit(Headers.from_scope(scope), audience)
+        if audience != "anyone":
+            scope["state"]["desk"] = service.desk.for_tenant(tenant) if tenant else service.desk
+        started = time.monotonic()
+
+        async def send_marked(message: Any) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *_ALWAYS]
+                if audience == "tenant":
+                    _log_request(scope, tenant, message["status"], time.monotonic() - started)
+            await send(message)
+
+        await app(scope, receive, send_marked)
+
+    return admit
+
+
+def _log_request(scope: Any, tenant: str | None, status: int, seconds: float) -> None:
+    """Never the query or a header, where a caller may have put a secret."""
+    line = "request %s %.100r status=%d tenant=%s ms=%.0f"
+    log.info(line, scope["method"], redact(scope["path"]), status, tenant, seconds * 1000)
+
+
+def _refuse(request: Call, error: Exception) -> Response:
+    call = Call(request.scope)
+    status, problem = describe(error)
+    headers = HEADERS.get(status, {}) | (getattr(error, "headers", None) or {})
+    if status in (401, 403) and "desk" not in call.scope["state"]:
+        log.info("turned_away %s status=%d: %s", call.method, status, problem.code)
+    if call.scope["path"] != transcriptions.PATH:
+        return call.answer(Refused(problem), status, headers)
+    # OpenAI's clients read `param` and `type`, expect 400, and would repeat a job that has failed.
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    details = msgspec.structs.asdict(problem) | {"param": problem.field, "type": kind}
+    headers |= {"X-Should-Retry": "true" if status in (408, 429, 503) else "false"}
+    return call.answer({"error": details}, 400 if status == 422 else status, headers)

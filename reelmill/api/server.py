@@ -1,0 +1,54 @@
+"""Serves the app, and refuses to open it to a network without tokens."""
+
+from __future__ import annotations
+
+import logging
+import socket
+from typing import Any
+
+import uvicorn
+
+from reelmill.api.app import create_app
+from reelmill.api.gate import is_loopback
+from reelmill.api.settings import ApiSettings
+from reelmill.tasks.errors import InvalidSettings, Unavailable
+from reelmill.tasks.settings import Settings
+
+log = logging.getLogger(__name__)
+
+DRAIN_SECONDS = 10
+
+
+def serve(settings: Settings, api: ApiSettings, host: str, port: int) -> None:
+    """Blocks until SIGINT or SIGTERM. Port 0 takes a free one."""
+    if not api.tenant_by_token and not is_loopback(host):
+        raise InvalidSettings(
+            f"REELMILL_API_TOKENS: must be set, as name:token,..., to listen on {host!r}; "
+            "without tokens the API listens on loopback only"
+        )
+    app = create_app(settings, api)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise Unavailable(f"cannot listen on {host}, port {port}: {error.strerror}") from None
+    with listener:
+        name = f"[{host}]" if ":" in host else host
+        log.info("listening http://%s:%d", name, listener.getsockname()[1])
+        server_of(app).run([listener])
+
+
+def server_of(app: Any) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        lifespan="on",
+        ws="none",
+        log_config=None,
+        log_level="warning",
+        access_log=False,  # it would print queries
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,  # longer than clients and load balancers keep a connection
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+    )
+    return uvicorn.Server(config)

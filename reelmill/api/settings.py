@@ -1,0 +1,68 @@
+"""Settings that only the API reads."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from reelmill.tasks.errors import InvalidSettings
+from reelmill.tasks.order import DEFAULT_TENANT
+from reelmill.tasks.settings import Count, FromEnvironment, Seconds
+
+_TOKEN = r"[!-~]+"
+
+
+class ApiSettings(FromEnvironment, frozen=True, kw_only=True):
+    api_tokens: str = ""  # name:token,...
+    api_inputs: str = ""  # name:s3://bucket/prefix/,...
+    api_outputs: str = ""
+    api_metrics_token: str | None = None
+    api_max_uploads: Count = 32
+    api_stall_seconds: Seconds = 60.0
+
+    def __post_init__(self) -> None:
+        if self.api_metrics_token and not re.fullmatch(_TOKEN, self.api_metrics_token):
+            raise InvalidSettings("REELMILL_API_METRICS_TOKEN: must be ASCII, without spaces")
+        if self.api_metrics_token in self.tenant_by_token:
+            raise InvalidSettings("REELMILL_API_METRICS_TOKEN: is also a tenant's token")
+        _ = self.input_prefixes, self.output_prefixes
+
+    def __repr__(self) -> str:
+        return "ApiSettings(...)"  # it holds tokens
+
+    @property
+    def tenant_by_token(self) -> dict[str, str]:
+        """A tenant may have several tokens, so that one can be replaced without a gap."""
+        tenants: dict[str, str] = {}
+        for name, token in _pairs("REELMILL_API_TOKENS", self.api_tokens, _TOKEN, "token"):
+            if tenants.setdefault(token, name) != name:
+                raise InvalidSettings("REELMILL_API_TOKENS: two tenants have the same token")
+        return tenants
+
+    @property
+    def input_prefixes(self) -> dict[str, list[str]]:
+        return self._prefixes("REELMILL_API_INPUTS", self.api_inputs)
+
+    @property
+    def output_prefixes(self) -> dict[str, list[str]]:
+        return self._prefixes("REELMILL_API_OUTPUTS", self.api_outputs)
+
+    def _prefixes(self, variable: str, text: str) -> dict[str, list[str]]:
+        tenants = set(self.tenant_by_token.values()) or {DEFAULT_TENANT}
+        prefixes: dict[str, list[str]] = {name: [] for name in tenants}
+        for name, prefix in _pairs(variable, text, r"s3://[\w.-]+(/.*)?", "s3://bucket/prefix/"):
+            if name not in tenants:
+                known = ", ".join(sorted(tenants))
+                raise InvalidSettings(f"{variable}: {name} is no tenant; the tenants are {known}")
+            prefixes[name].append(prefix.rstrip("/") + "/")
+        return prefixes
+
+
+def _pairs(variable: str, text: str, pattern: str, shape: str) -> Iterator[tuple[str, str]]:
+    """An error gives the entry's position only: the entry may be a secret."""
+    for position, entry in enumerate(text.split(","), 1):
+        name, _, value = (part.strip() for part in entry.partition(":"))
+        if re.fullmatch(r"[\w.@-]{1,64}", name) and re.fullmatch(pattern, value):
+            yield name, value
+        elif entry.strip():
+            raise InvalidSettings(f"{variable}: entry {position} is not of the form name:{shape}")

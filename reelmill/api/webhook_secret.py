@@ -1,0 +1,26 @@
+"""The route that gives a tenant the secret of its webhooks."""
+
+from __future__ import annotations
+
+import msgspec
+from litestar import Response, get
+
+from reelmill.api.call import Call
+from reelmill.api.openapi import Contract, either
+from reelmill.api.problems import Refusal
+from reelmill.tasks.errors import InvalidSettings
+from reelmill.tasks.webhooks import tenant_secret
+
+
+class WebhookSecret(msgspec.Struct):
+    secret: str
+
+
+@get("/v1/webhook-secret", contract=Contract(either(WebhookSecret), (404,)))
+async def get_webhook_secret(request: Call) -> Response:
+    """The secret that verifies this tenant's webhooks, and no other's."""
+    try:
+        secret = tenant_secret(request.service.settings.webhook_secret, request.tenant)
+    except InvalidSettings as error:
+        raise Refusal(404, "not_configured", str(error)) from None
+    return request.answer(WebhookSecret(secret))

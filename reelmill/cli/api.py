@@ -1,0 +1,28 @@
+"""`reelmill api`."""
+
+from __future__ import annotations
+
+import logging
+
+import click
+
+from reelmill.api.settings import ApiSettings
+from reelmill.tasks.settings import Settings
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", help="Default: 127.0.0.1. Off loopback, set tokens.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Default: 8000.")
+@click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors.")
+def api(host: str, port: int, quiet: bool) -> None:
+    """Serve the HTTP API until stopped.
+
+    \b
+    reelmill api
+    REELMILL_API_TOKENS=alice:$(openssl rand -hex 24) reelmill api --host 0.0.0.0
+    """
+    from reelmill.api.server import serve
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("reelmill").setLevel(logging.WARNING if quiet else logging.INFO)
+    serve(Settings.read(), ApiSettings.read(), host, port)
