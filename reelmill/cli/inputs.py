@@ -159,9 +159,8 @@ def _listed(name: str, options: Fields) -> Iterator[Fields]:
             fields = _checked({**options, **fields})
         except (InvalidSpec, ValueError) as error:
             raise click.UsageError(f"{name}, line {number}: {error}") from None
-        if is_path(fields["input"]) and os.path.exists(
-            beside := Path(name).parent / fields["input"]
-        ):
+        beside = Path(name).parent / fields["input"]
+        if is_path(fields["input"]) and os.path.exists(beside):  # noqa: PTH110 - it never raises
             fields["input"] = str(beside)
         yield fields
 

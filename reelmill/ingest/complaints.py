@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 
 import msgspec
 
@@ -24,7 +25,7 @@ class Complaints:
         self, inbox: Inbox, outbox: Outbox, versions: Versions, patiently: Patience
     ) -> None:
         self._inbox, self._outbox, self._versions = inbox, outbox, versions
-        self._patiently = patiently
+        self._patiently, self._writing = patiently, threading.Lock()
         self.standing: dict[str, str] = {}  # an options file's key -> what is wrong with it
 
     def check(self, key: str, options: FolderOptions) -> None:
@@ -46,9 +47,12 @@ class Complaints:
         )
 
     def make(self, broken: BrokenOptions) -> None:
-        message = printable(str(broken))
-        if self.standing.get(broken.name) == message:
-            return
+        """Once, however many files wait for it."""
+        with self._writing:
+            if self.standing.get(broken.name) != (message := printable(str(broken))):
+                self._write(broken, message)
+
+    def _write(self, broken: BrokenOptions, message: str) -> None:
         log.error("broken_options: %s; files below it wait until it is mended", message)
         error = {"code": "invalid_options", "message": message, "line": broken.line}
         data = msgspec.json.encode({"status": "failed", "error": error}) + b"\n"

@@ -23,6 +23,9 @@ _NOT_HERE = {
 _SAMPLING = set(Sampling.__struct_fields__)
 _KNOWN = (set(JobSpec.__struct_fields__) | _SAMPLING) - set(_NOT_HERE)
 _NUMBERS = _SAMPLING | {"audio_track", "start", "end", "prune", "fps", "priority", "timeout"}
+_NOT_WESTERN = re.compile(
+    rb"[\xc0-\xff]{4}|[\x80-\xff]{6}|[\x81-\x83\x86-\x89\x8d\x8f\x90\x98\x9d]"
+)
 _ODD_SPACE = "\u00a0\u2007\u202f\u3000\u200b\ufeff"
 
 
@@ -57,7 +60,7 @@ def _text(name: str, data: bytes) -> str:
     # Windows' western code page, where odd bytes stand among ASCII letters. In other code pages
     # they form whole words, and a guess would garble the prompt without a sign.
     settings = re.sub(rb"(?m)^\s*#.*", b"", data)
-    if encoding == "utf-8" and not re.search(rb"[\xc0-\xff]{4}|[\x80-\xff]{6}", settings):
+    if encoding == "utf-8" and not _NOT_WESTERN.search(settings):
         return data.decode("cp1252", errors="replace")
     raise BrokenOptions(name, line, "is not UTF-8 or UTF-16; save the file as UTF-8")
 
@@ -83,6 +86,8 @@ def _parse(name: str, lines: list[str]) -> dict[str, Any]:
 
 def _mended(line: str) -> str:
     """Takes back what word processors and web pages do to spaces and quotes."""
+    if re.fullmatch(r"\s*```\w*\s*", line):  # the fence of an example that was copied whole
+        return ""
     if (plain := re.sub(f"[{_ODD_SPACE}]", " ", line)) != line:
         return plain
     if re.match(r"""[^"']*[“”„]""", line):

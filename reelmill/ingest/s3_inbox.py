@@ -68,4 +68,5 @@ class S3Inbox:
         raise PermissionError(0, code)
 
     def stage(self, drop: Drop, desk: Desk) -> Staged | None:
-        return drop.source and Staged(new_id(), drop.source, stem_of(drop.key))
+        assert drop.source
+        return Staged(new_id(), drop.source, stem_of(drop.key))

@@ -12,7 +12,14 @@ from reelmill.tasks.order import Source
 from reelmill.tasks.patience import Patience
 from reelmill.tasks.stores.s3 import reaching_s3, s3_client, split_url, status_of, unversioned
 
-_UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".download", ".opdownload")
+_UNFINISHED: tuple[str, ...] = (
+    ".part",
+    ".partial",
+    ".filepart",
+    ".crdownload",
+    ".download",
+    ".opdownload",
+)
 _UNFINISHED += (".tmp", ".temp", ".!qb", "._copying_", "~")
 _SYSTEM = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 

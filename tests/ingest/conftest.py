@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from click.testing import CliRunner
+
+from reelmill.cli import main
+from reelmill.tasks.order import new_id
+from reelmill.tasks.stores.s3 import s3_client
+from tests.ingest.scene import Scene
+from tests.seaweedfs import SeaweedFS, using
+
+
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    with SeaweedFS(tmp_path_factory.mktemp("seaweedfs")) as server:
+        with using(server):
+            s3_client().create_bucket(Bucket="media")
+        yield server
+
+
+@pytest.fixture
+def local(settings, tmp_path):
+    (tmp_path / "in").mkdir()
+    return Scene(settings, str(tmp_path))
+
+
+@pytest.fixture
+def on_moto(settings, bucket):
+    return Scene(settings, f"s3://{bucket}")
+
+
+@pytest.fixture
+def on_seaweedfs(settings, seaweedfs):
+    with using(seaweedfs):
+        yield Scene(settings, f"s3://media/{new_id()}")
+
+
+@pytest.fixture(params=["local", "on_moto", "on_seaweedfs"])
+def scene(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def reelmill(settings):
+    def call(*arguments):
+        environment = os.environ | settings.as_environment()
+        arguments = list(map(str, arguments))
+        return CliRunner().invoke(main, arguments, env=environment, catch_exceptions=False)
+
+    return call

@@ -1,0 +1,74 @@
+"""A drop folder as its user sees it, and a stand-in for the worker that uses the real ledger."""
+
+import json
+import os
+import subprocess
+import sys
+
+from msgspec.structs import replace
+
+from reelmill.ingest.watcher import Watcher
+from reelmill.tasks.desk import Desk
+from reelmill.tasks.ledger import Lease
+from reelmill.tasks.order import job_folder
+from reelmill.tasks.result import Error, Segment, Status
+from reelmill.tasks.stores import open_store
+
+TRANSCRIPT = [".json", ".msgpack", ".srt", ".txt", ".vtt"]
+
+
+def finish(desk, job_id, text="hello", error=None):
+    record = desk.ledger.claim(job_id, "stand-in")
+    lease, key = Lease(job_id, record.info.attempts), None
+    if error is None:
+        segments = [Segment(0, 1, text)]
+        result = replace(record.blank_result(), status="succeeded", text=text, segments=segments)
+        desk.store.put(key := f"{job_folder(job_id)}{lease.attempt}", result.to_msgpack())
+    assert desk.ledger.finish(lease, key, error and Error(error, "It went wrong."))
+
+
+def work(desk, text="hello", error=None):
+    """Ends every waiting job, and gives their records."""
+    records = list(desk.walk(status=Status.QUEUED))
+    for record in records:
+        finish(desk, record.info.id, text, error)
+    return records
+
+
+def start(settings, *arguments, **options):
+    command = [sys.executable, "-m", "reelmill", *map(str, arguments)]
+    return subprocess.Popen(command, env=os.environ | settings.as_environment(), **options)
+
+
+class Scene:
+    def __init__(self, settings, root):
+        self.settings, self.root = settings, root
+        self.desk, self.files = Desk.open(settings), open_store(root)
+        self.folder, self.to = f"{root}/in/", f"{root}/out/"
+
+    def watcher(self, options=None, **more):
+        more = {"settle_seconds": 0, "outage_seconds": 20} | more
+        return Watcher(self.desk, self.folder, self.to, options or {}, **more)
+
+    def drop(self, key, data=b"sound"):
+        self.files.put(f"in/{key}", data, replace=True)
+
+    def scan(self, options=None):
+        self.watcher(options).scanner.scan()
+
+    def cycle(self, options=None, **outcome):
+        """Each step is a fresh watcher's, as after a restart."""
+        self.scan(options)
+        records = work(self.desk, **outcome)
+        self.watcher(options).deliver()
+        return records
+
+    def jobs(self):
+        return list(self.desk.walk())
+
+    def outputs(self):
+        keys = (entry.key.removeprefix("out/") for entry in self.files.entries("out/"))
+        return sorted(key for key in keys if not key.endswith(("/", ".part")))
+
+    def output(self, key):
+        return json.loads(self.files.get(f"out/{key}"))

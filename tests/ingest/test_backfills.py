@@ -1,0 +1,146 @@
+"""`reelmill submit` of a prefix, and `reelmill export`."""
+
+import json
+import subprocess
+
+import pytest
+from msgspec.structs import replace
+
+from reelmill.cli.inputs import each_job, expand, named_inputs
+from reelmill.tasks import listing
+from reelmill.tasks.pinning import pin_object
+from tests.ingest.scene import finish, start, work
+from tests.servers import wait_until
+
+
+@pytest.fixture
+def archive(on_moto):
+    for name in ["a b+.wav", "b/a.wav", "c/a.wav", "d.wav", "e.wav", "notes.txt", ".DS_Store"]:
+        on_moto.drop(name)
+    return on_moto
+
+
+@pytest.fixture
+def listings(monkeypatch):
+    """Pages of two objects, each noted as it is asked for."""
+    asked, list_page = [], listing.list_page
+
+    def small(url, **request):
+        asked.append(url)
+        return list_page(url, MaxKeys=2, **request)
+
+    monkeypatch.setattr(listing, "list_page", small)
+    return asked
+
+
+def test_a_prefix_is_one_batch_of_pinned_jobs(archive, reelmill, listings):
+    call = reelmill("submit", archive.folder, "--language", "de")
+    jobs = archive.jobs()
+    assert call.stdout.split() == [job.info.id for job in jobs]
+    assert [job.info.key for job in jobs] == ["a b+", "a", "a_1", "d", "e"]
+    assert all(job.order.source == pin_object(job.info.input.uri) for job in jobs)
+    (batch,) = {job.info.batch for job in jobs}
+    assert f"batch {batch}: 5 jobs" in call.stderr
+
+
+def test_the_listing_is_read_as_jobs_are_taken(archive, listings):
+    jobs = each_job(named_inputs([archive.folder], [], {}), None, None)
+    next(jobs)
+    assert len(listings) == 1
+    assert len(list(jobs)) == 4
+
+
+def test_run_opens_a_prefix_or_a_whole_bucket(archive):
+    archive.files.put("store/jobs/1/input", b"ours")
+    for address in (archive.folder, archive.root):
+        assert len(expand([address], [], {}, None, f"{archive.root}/store")) == 5
+
+
+def test_a_killed_backfill_resumes_into_its_batch(archive, reelmill):
+    with start(replace(archive.settings, max_queued=2), "submit", archive.folder) as first:
+        try:
+            wait_until(lambda: len(archive.jobs()) == 2)
+            finish(archive.desk, archive.jobs()[0].info.id)
+            wait_until(lambda: len(archive.jobs()) == 3)
+            assert first.poll() is None
+        finally:
+            first.kill()
+    call = reelmill("submit", archive.folder, "--priority", 3)
+    assert call.stdout.split() == [job.info.id for job in archive.jobs()]
+    assert len(archive.jobs()) == 5
+    assert len({job.info.batch for job in archive.jobs()}) == 1
+
+
+def test_a_crash_right_after_an_accept_gives_no_duplicate(archive, reelmill):
+    before = reelmill("submit", archive.folder).stdout
+    ledger = archive.desk.ledger
+    record = f"{ledger.prefix}batch:{archive.jobs()[0].info.batch}"
+    ledger.redis.hdel(record, *(n for n in ledger.redis.hkeys(record) if n.startswith("input:")))
+    assert reelmill("submit", archive.folder, "--priority", 0).stdout == before
+
+
+def test_only_new_versions_are_added_even_after_jobs_expire(archive, reelmill, tmp_path):
+    (tmp_path / "f.wav").write_bytes(b"local")
+    call = ["submit", archive.folder, tmp_path / "f.wav"]
+    first = reelmill(*call).stdout.split()
+    archive.desk.delete(first[0])
+    archive.drop("e.wav", b"another take")
+    second = reelmill(*call).stdout.split()
+    assert len(second) == 5
+    assert len(set(second) - set(first)) == 1
+    assert set(reelmill(*call, "--language", "de").stdout.split()).isdisjoint(first)
+
+
+def test_waiting_joins_the_same_jobs(archive, reelmill):
+    ids = reelmill("submit", archive.folder).stdout.split()
+    work(archive.desk)
+    call = reelmill("submit", archive.folder, "--wait", "--format", "json")
+    assert [json.loads(line)["id"] for line in call.stdout.splitlines()] == ids
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("s3://no-such-bucket/", "NoSuchBucket"),
+        ("{root}/empty/", "found no recordings"),
+        ("{root}/in/ --idempotency-key k", "names one job"),
+    ],
+)
+def test_a_wrong_prefix_says_why(archive, reelmill, arguments, words):
+    call = reelmill("submit", *arguments.format(root=archive.root).split())
+    assert (call.exit_code, archive.jobs()) == (2, [])
+    assert words in call.stderr
+
+
+@pytest.mark.parametrize("place", ["local", "on_moto"])
+def test_an_export_holds_every_job_once_in_order(archive, reelmill, request, place):
+    ids, scene = reelmill("submit", archive.folder).stdout.split(), request.getfixturevalue(place)
+    finish(archive.desk, ids[1], error="no_audio")
+    archive.desk.cancel(ids[2])
+    work(archive.desk, "two\nlines")
+    batch = archive.jobs()[0].info.batch
+    for size, lengths in [(1, [1] * 5), (2, [2, 2, 1])]:
+        call = reelmill("export", batch, "--to", scene.to, "--shard-size", size)
+        assert call.exit_code == 0
+        assert call.stdout.splitlines() == [scene.to + name for name in scene.outputs()]
+        shards = [scene.files.get(f"out/{name}").splitlines() for name in scene.outputs()]
+        assert list(map(len, shards)) == lengths
+    results = [json.loads(line) for shard in shards for line in shard]
+    assert [result["id"] for result in results] == ids
+    assert [result["status"] for result in results[:3]] == ["succeeded", "failed", "cancelled"]
+    assert results[1]["error"]["code"] == "no_audio"
+
+
+def test_an_export_is_never_silently_short(archive, reelmill, tmp_path):
+    ids = reelmill("submit", archive.folder).stdout.split()
+    export = ["export", archive.jobs()[0].info.batch, "--to", tmp_path / "out"]
+    finish(archive.desk, ids[0])
+    refused = reelmill(*export)
+    assert refused.exit_code == 1 and "4 jobs have not ended" in refused.stderr
+    assert "exported 1 of 5" in reelmill(*export, "--partial").stderr
+    archive.desk.delete(ids[1])
+    with start(archive.settings, *export, "--wait", stderr=subprocess.PIPE, text=True) as process:
+        work(archive.desk)
+        log = process.communicate(timeout=60)[1]
+    assert "exported 4 of 5" in log and "1 jobs of this batch have expired" in log
+    assert "there is no batch" in reelmill("export", ids[0], "--to", tmp_path).stderr

@@ -1,0 +1,383 @@
+import collections
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import boto3
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from reelmill.ingest.events import urls_in
+from reelmill.ingest.folder_options import FolderOptions
+from reelmill.ingest.versions import Versions
+from reelmill.tasks.errors import InvalidSettings, Unavailable
+from reelmill.tasks.ledger import Ledger
+from reelmill.tasks.result import Result
+from reelmill.tasks.stores.s3 import s3_client, split_url
+from tests.ingest.scene import TRANSCRIPT, Scene, finish, work
+from tests.needs import ROOT
+
+
+def named(key, extensions=TRANSCRIPT):
+    return [key + extension for extension in extensions]
+
+
+def test_a_recording_gives_its_outputs_and_stays(scene):
+    scene.drop("a/b.mp4")
+    scene.cycle(text="good morning")
+    assert scene.outputs() == named("a/b.mp4")
+    assert scene.output("a/b.mp4.json")["text"] == "good morning"
+    assert Result.from_msgpack(scene.files.get("out/a/b.mp4.msgpack")).key == "b"
+    assert scene.files.get("in/a/b.mp4") == b"sound"
+    assert scene.cycle() == []
+
+
+def test_keys_in_any_script_keep_their_names(scene):
+    keys = ["a b+c.wav", "50%20 & more?.wav", "会議/Запись №1.mp3", "🎙️#1", "a.wav", "a.mp3"]
+    for key in keys:
+        scene.drop(key)
+    assert sorted(r.info.input.uri for r in scene.cycle()) == sorted(scene.folder + k for k in keys)
+    assert scene.outputs() == sorted(name for key in keys for name in named(key))
+    assert scene.cycle() == []
+
+
+def test_a_file_name_need_not_be_utf8(local):
+    local.drop(key := os.fsdecode(b"caf\xe9.wav"))
+    local.cycle()
+    assert local.outputs() == named(key)
+    assert local.cycle() == []
+
+
+def test_a_new_version_replaces_the_old_one_and_its_other_outputs(scene):
+    scene.drop("a.wav")
+    scene.cycle()
+    scene.drop("a.wav", b"noise!")
+    scene.cycle(error="unreadable_media")
+    assert scene.outputs() == ["a.wav.error.json"]
+    assert scene.output("a.wav.error.json")["error"]["code"] == "unreadable_media"
+    assert scene.cycle() == []  # a bad file is not tried again
+    scene.drop("a.wav", b"a third take")
+    scene.cycle({"prompt": "Who?"})
+    assert scene.outputs() == ["a.wav.json", "a.wav.msgpack"]
+
+
+def test_a_version_id_is_the_version_and_a_restored_one_runs_again(on_moto, bucket):
+    s3_client().put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    at, versions = {"Bucket": bucket, "Key": "in/a.wav"}, []
+    for body in (b"one", b"two"):
+        versions.append(s3_client().put_object(**at, Body=body)["VersionId"])
+        on_moto.cycle()
+    s3_client().delete_object(**at, VersionId=versions[1])
+    on_moto.cycle(text="restored")
+    assert [job.info.input.version for job in on_moto.jobs()] == [*versions, versions[0]]
+    assert on_moto.output("a.wav.json")["text"] == "restored"
+
+
+def test_a_job_waits_for_its_outputs_and_its_record_outlives_it(local):
+    ledger = Ledger(replace(local.settings, keep_seconds=0.0001))
+    local.drop("a.wav")
+    local.scan()
+    work(local.desk)
+    assert ledger.expire() == 0
+    local.watcher().deliver()
+    assert ledger.expire() == 1
+    assert local.cycle() == []
+    assert local.outputs() == named("a.wav")
+
+
+def test_racing_watchers_submit_each_version_once(scene):
+    for number in range(20):
+        scene.drop(f"{number}.wav")
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(scene.scan, [{}, {}, {"language": "de"}]))
+    inputs = collections.Counter(job.info.input.uri for job in scene.jobs())
+    assert list(inputs.values()) == [1] * 20
+
+
+@pytest.mark.parametrize("accepted", [False, True])
+def test_another_watcher_finishes_what_a_dead_one_began(local, monkeypatch, accepted):
+    local.drop("a.wav")
+    accept = local.desk.accept
+
+    def die(*arguments):
+        if accepted:
+            accept(*arguments)
+        raise SystemError
+
+    with monkeypatch.context() as patch, pytest.raises(SystemError):
+        patch.setattr(local.desk, "accept", die)
+        local.scan()
+    assert len(local.cycle({"language": "de"})) == 1
+    assert local.outputs() == named("a.wav")
+
+
+def test_a_watcher_with_an_old_view_cannot_bring_the_old_version_back(scene, monkeypatch):
+    scene.drop("a.wav", b"old")
+    slow = scene.watcher()
+    look = slow.inbox.look
+
+    def overtaken(key):
+        monkeypatch.setattr(slow.inbox, "look", look)
+        seen = look(key)
+        scene.drop("a.wav", b"newer")
+        scene.cycle(text="newer")
+        return seen
+
+    monkeypatch.setattr(slow.inbox, "look", overtaken)
+    slow.scanner.scan()
+    slow.scanner.offer(["a.wav"])
+    assert len(scene.jobs()) == 1
+
+
+def test_an_overtaken_job_is_cancelled_and_writes_nothing(scene):
+    scene.drop("a.wav", b"old")
+    scene.scan()
+    scene.drop("a.wav", b"newer")
+    scene.cycle(text="newer")
+    assert [job.info.status for job in scene.jobs()] == ["cancelled", "succeeded"]
+    scene.desk.retry(scene.jobs()[0].info.id)
+    scene.cycle(text="old")
+    assert scene.output("a.wav.json")["text"] == "newer"
+    assert scene.outputs() == named("a.wav")
+
+
+@pytest.mark.parametrize(("writes_before", "error"), [(0, None), (3, None), (1, "no_audio")])
+def test_a_watcher_that_wakes_late_leaves_the_newer_outputs(scene, writes_before, error):
+    scene.drop("a.wav", b"first")
+    scene.cycle(text="first")
+    scene.drop("a.wav", b"old")
+    scene.scan()
+    work(scene.desk, "old")
+    late, landed = scene.watcher(), []
+    put = late.outbox.put
+
+    def frozen(*arguments):
+        if len(landed) == writes_before:
+            scene.drop("a.wav", b"the newest")
+            scene.cycle(text="newest", error=error)
+        landed.append(put(*arguments))
+        return landed[-1]
+
+    late.outbox.put = frozen
+    late.deliver()
+    assert landed[writes_before] is False
+    assert scene.outputs() == named("a.wav", [".error.json"] if error else TRANSCRIPT)
+    assert error or scene.files.get("out/a.wav.txt") == b"newest\n"
+
+
+def test_a_stray_file_of_a_late_watcher_is_removed(local):
+    local.drop("a.wav", b"old")
+    local.scan()
+    work(local.desk, error="no_audio")
+    late = local.watcher()
+    put = late.outbox.put
+
+    def frozen(*arguments):
+        late.outbox.put = put
+        local.drop("a.wav", b"newer")
+        local.cycle(text="newer")
+        return put(*arguments)
+
+    late.outbox.put = frozen
+    late.deliver()
+    assert local.outputs() == named("a.wav")
+
+
+def test_a_job_that_failed_because_its_file_changed_leaves_no_error(local):
+    local.drop("a.wav")
+    local.scan()
+    local.drop("a.wav", b"longer sound")
+    work(local.desk, error="input_changed")
+    local.watcher().deliver()
+    assert local.outputs() == []
+
+
+def test_a_retried_job_replaces_its_error_file(local):
+    local.drop("a.wav")
+    (record,) = local.cycle(error="worker_lost")
+    local.desk.retry(record.info.id)
+    local.cycle()
+    assert local.outputs() == named("a.wav")
+
+
+def test_outputs_wait_for_a_folder_that_cannot_be_written(local):
+    local.drop("a/b.wav")
+    local.files.put("out/a", b"in the way")
+    local.cycle()
+    (delivery,) = local.jobs()[0].info.deliveries.values()
+    assert delivery.status == "pending" and "cannot be written" in delivery.error
+    local.files.delete("out/a")
+    time.sleep(0.6)
+    local.watcher().deliver()
+    assert local.outputs() == named("a/b.wav")
+
+
+def test_clutter_our_outputs_and_our_store_are_never_read(scene):
+    scene = Scene(replace(scene.settings, store=f"{scene.folder}store"), scene.root)
+    scene.to = f"{scene.folder}done"
+    for key in [".a.wav", ".git/a", "a.wav.part", "a.CRDOWNLOAD", "~$a.wav", "a.json", "b.wav"]:
+        scene.drop(key)
+    if scene.root.startswith("s3://"):
+        bucket, prefix = split_url(scene.folder)
+        s3_client().put_object(Bucket=bucket, Key=f"{prefix}folder/")
+    assert [r.info.key for r in scene.cycle({"task": "transcribe"})] == ["b"]
+    assert scene.cycle({"prompt": "A text could be asked about."}) == []
+
+
+def test_a_link_does_not_reach_beyond_the_folder(local, tmp_path, caplog):
+    local.files.put("private/a.wav", b"secret")
+    (tmp_path / "in/a.wav").symlink_to(tmp_path / "private/a.wav")
+    (tmp_path / "in/all").symlink_to(tmp_path / "private")
+    assert local.cycle() == []
+    assert "is a link" in caplog.text
+
+
+def test_a_name_too_long_for_its_outputs_is_reported_and_stops_nothing(local, caplog):
+    local.drop("x" * 250 + ".wav")
+    local.drop("y.wav")
+    assert [record.info.key for record in local.cycle()] == ["y"]
+    assert "rename it" in caplog.text
+
+
+def test_a_growing_file_waits_even_with_an_old_time(local):
+    scanner, path = local.watcher(settle_seconds=0.2).scanner, Path(local.folder, "a.wav")
+    for length in range(1, 4):
+        path.write_bytes(b"x" * length)
+        os.utime(path, (1, 1))
+        scanner.scan()
+        scanner.offer_due()
+        assert local.jobs() == []
+        time.sleep(0.21)
+    scanner.offer_due()
+    assert [job.order.source.stamp for job in local.jobs()] == ["3:1000000000"]
+
+
+def test_a_file_that_cannot_be_looked_at_holds_up_no_other(local):
+    local.drop("a.wav")
+    local.drop("b.wav")
+    watcher = local.watcher()
+    look = watcher.inbox.look
+
+    def flaky(key):
+        if key == "a.wav":
+            raise Unavailable("the disk is unwell")
+        return look(key)
+
+    watcher.inbox.look = flaky
+    watcher.scanner.scan()
+    assert [job.info.key for job in local.jobs()] == ["b"]
+    watcher.inbox.look = look
+    time.sleep(0.3)
+    watcher.scanner.offer_due()
+    assert [job.info.key for job in local.jobs()] == ["b", "a"]
+
+
+def test_options_are_inherited_from_the_command_line_down(scene):
+    scene.drop("reelmill.toml", b'language = "de"\n[sampling]\nmax_tokens = 9\n')
+    scene.drop("cams/reelmill.toml", b'prompt = "Who?"\ntemperature = 0.5\n')
+    for key in ["a.wav", "cover.jpg", "cams/x/b.jpg"]:
+        scene.drop(key)
+    specs = {r.info.key: r.order.spec for r in scene.cycle({"language": "en", "priority": 3})}
+    assert {key: spec.options() for key, spec in specs.items()} == {
+        "a": {"language": "de", "sampling": {"max_tokens": 9}},
+        "b": {
+            "language": "de",
+            "prompt": "Who?",
+            "sampling": {"max_tokens": 9, "temperature": 0.5},
+        },
+    }
+    assert specs["b"].priority == 3
+
+
+@pytest.mark.parametrize("mended", [b"fps = 2", None])
+def test_files_wait_for_a_broken_options_file(scene, caplog, mended):
+    scene.drop("a/reelmill.toml", b"# ours\nfps = fast\n")
+    scene.drop("a/b/c.wav")
+    scene.drop("d.wav")
+    watcher = scene.watcher()
+    watcher.scanner.scan()
+    watcher.scanner.scan()
+    assert [job.info.key for job in scene.jobs()] == ["d"]
+    assert caplog.text.count("a/reelmill.toml, line 2") == 1
+    assert scene.output("a/reelmill.toml.error.json")["error"]["line"] == 2
+    if mended:
+        scene.drop("a/reelmill.toml", mended)
+    else:
+        scene.files.delete("in/a/reelmill.toml")
+    watcher.scanner.scan()
+    assert [job.info.key for job in scene.jobs()] == ["d", "c"]
+    assert scene.outputs() == []
+
+
+def test_an_options_file_cannot_be_a_link(local, tmp_path):
+    local.files.put("private.toml", b'prompt = "secret"')
+    (tmp_path / "in/reelmill.toml").symlink_to(tmp_path / "private.toml")
+    assert "link" in str(FolderOptions(local.watcher().inbox, {}).of(""))
+
+
+def test_a_rescan_costs_one_listing(on_moto):
+    for key in ["reelmill.toml", "a.wav", "b/c.wav", "cover.jpg"]:
+        on_moto.drop(key, b"# empty")
+    on_moto.cycle()
+    calls = []
+
+    def note(model, **_):
+        calls.append(model.name)
+
+    s3_client().meta.events.register("before-call.s3", note)
+    try:
+        on_moto.scan()
+    finally:
+        s3_client().meta.events.unregister("before-call.s3", note)
+    assert calls == ["ListObjectsV2"]
+
+
+def test_events_that_repeat_or_mean_nothing_give_one_job(on_moto, bucket):
+    sqs = boto3.client("sqs")
+    url = sqs.create_queue(QueueName=bucket, Attributes={"VisibilityTimeout": "0"})["QueueUrl"]
+    rule = {
+        "QueueArn": f"arn:aws:sqs:us-east-1:123456789012:{bucket}",
+        "Events": ["s3:ObjectCreated:*"],
+    }
+    s3_client().put_bucket_notification_configuration(
+        Bucket=bucket, NotificationConfiguration={"QueueConfigurations": [rule]}
+    )
+    on_moto.drop("a b+ü.wav")
+    for key in ["in/a+b%2B%C3%BC.wav", "in/gone.wav", "elsewhere/a.wav"]:
+        record = {"s3": {"bucket": {"name": bucket}, "object": {"key": key}}}
+        sqs.send_message(QueueUrl=url, MessageBody=json.dumps({"Records": [record]}))
+    sqs.send_message(QueueUrl=url, MessageBody="not JSON")
+    watcher = on_moto.watcher(events=url)
+    for _ in range(5):
+        watcher.take_events(0)
+    assert watcher.take_events(0) == 0
+    (job,) = on_moto.jobs()
+    finish(on_moto.desk, job.info.id)
+    watcher.deliver()
+    assert on_moto.outputs() == named("a b+ü.wav")
+
+
+def test_events_are_read_through_sns_and_eventbridge():
+    about = {"bucket": {"name": "b"}, "object": {"key": "in/a+b.wav"}}
+    wrapped = {"Type": "Notification", "Message": json.dumps({"Records": [{"s3": about}]})}
+    assert urls_in(json.dumps(wrapped)) == ["s3://b/in/a b.wav"]
+    assert urls_in(json.dumps({"detail": about})) == ["s3://b/in/a+b.wav", "s3://b/in/a b.wav"]
+    assert urls_in('{"Event": "s3:TestEvent"}') == urls_in("[]") == []
+
+
+def test_a_record_of_format_1_is_still_read(local):
+    golden = (ROOT / "tests/golden/watch_record_v1.json").read_text().strip()
+    ledger = local.desk.ledger
+    assert Versions(ledger, "s3://media/in/", "s3://media/out/").id == "1ceaa87667f37929"
+    local.drop("a.wav")
+    os.utime(Path(local.folder, "a.wav"), (1_700_000_000, 1_700_000_000))
+    versions = local.watcher().versions
+    ledger.redis.hset(versions.redis_key, "a.wav", golden)
+    assert local.cycle() == []
+    assert msgspec.json.encode(versions.read("a.wav").taken).decode() == golden
+    ledger.redis.hset(versions.redis_key, "a.wav", golden.replace('"format":1', '"format":2'))
+    with pytest.raises(InvalidSettings, match="newer release"):
+        local.scan()
