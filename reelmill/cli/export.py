@@ -9,7 +9,7 @@ import click
 
 from reelmill.tasks.connection import reaching
 from reelmill.tasks.desk import Desk
-from reelmill.tasks.patience import OUTAGE_SECONDS, Patience
+from reelmill.tasks.patience import command_patience
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.shards import Shards
 from reelmill.tasks.stores import Store, open_store
@@ -34,7 +34,7 @@ def export(batch: str, to: str, shard_size: int, wait: bool, partial: bool) -> N
     """
     if wait and partial:
         raise click.UsageError("give --wait or --partial, not both")
-    desk, patiently = Desk.open(Settings.read()), Patience(OUTAGE_SECONDS)
+    desk, patiently = Desk.open(Settings.read()), command_patience()
     counts = desk.counts(batch)
     destination = _destination(to)
     while (left := counts["queued"] + counts["running"]) and not partial:

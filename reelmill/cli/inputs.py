@@ -15,7 +15,7 @@ import click
 from reelmill.tasks.client import Submission
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.order import Source
-from reelmill.tasks.patience import OUTAGE_SECONDS, Patience
+from reelmill.tasks.patience import command_patience
 from reelmill.tasks.pinning import is_path
 from reelmill.tasks.sidecars import is_sidecar
 from reelmill.tasks.spec import parse_spec
@@ -111,7 +111,7 @@ def _objects_of(fields: Fields, store: str | None) -> Iterator[Fields]:
     written = [store and f"{store.rstrip('/')}/jobs", spec.output and spec.output.to]
     folders = {listing.as_prefix(url) for url in written if url} - {prefix}
     ours = tuple(folder for folder in folders if folder.startswith(prefix))
-    for page in listing.pages(prefix, Patience(OUTAGE_SECONDS)):
+    for page in listing.pages(prefix, command_patience()):
         for item in page:
             if listing.is_clutter(item.key) or (prefix + item.key).startswith(ours):
                 continue

@@ -16,7 +16,7 @@ from reelmill.tasks.backfill import Backfill, Entered
 from reelmill.tasks.client import Client, Job
 from reelmill.tasks.desk import Desk
 from reelmill.tasks.order import new_id
-from reelmill.tasks.patience import OUTAGE_SECONDS, Patience
+from reelmill.tasks.patience import command_patience
 from reelmill.tasks.settings import Settings
 
 
@@ -62,7 +62,7 @@ def submit(
 def _backfill(settings: Settings, named: list[Fields]) -> Backfill:
     desk = Desk.open(settings)
     desk.counts()  # a Redis that is down now is more likely a wrong address than an outage
-    return Backfill(desk, named, Patience(OUTAGE_SECONDS))
+    return Backfill(desk, named, command_patience())
 
 
 def _enter(backfill: Backfill, fields: Fields, *, need_job: bool) -> Entered:

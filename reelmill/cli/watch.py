@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import logging
+import contextlib
 import signal
 import sys
 from typing import Any
@@ -11,6 +11,7 @@ import click
 
 from reelmill.cli.options import job_options
 from reelmill.tasks.desk import Desk
+from reelmill.tasks.logs import configure_logging
 from reelmill.tasks.patience import OUTAGE_SECONDS
 from reelmill.tasks.settings import Settings
 
@@ -53,8 +54,7 @@ def watch(
         raise click.UsageError(f"{flag} is not for watch: outputs go to --to, named as their file")
     if once and events:
         raise click.UsageError("--once lists the folder, so it takes no --events")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("reelmill").setLevel(logging.INFO)
+    configure_logging()
     watcher = Watcher(
         Desk.open(Settings.read()), folder, to, options, settle_seconds=settle, events=events,
         outage_seconds=OUTAGE_SECONDS if once else float("inf"),
@@ -62,7 +62,5 @@ def watch(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if once:
         sys.exit(0 if watcher.run_once() else 1)
-    try:
+    with contextlib.suppress(KeyboardInterrupt):  # all state is in Redis, so any moment is safe
         watcher.run(interval or (3600 if events else 5))
-    except KeyboardInterrupt:
-        logging.getLogger(__name__).info("stopped: another start goes on from here")

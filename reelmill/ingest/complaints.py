@@ -53,7 +53,7 @@ class Complaints:
                 self._write(broken, message)
 
     def _write(self, broken: BrokenOptions, message: str) -> None:
-        log.error("broken_options: %s; files below it wait until it is mended", message)
+        log.error("watch.broken_options", extra={"reason": f"{message}; files below it wait"})
         error = {"code": "invalid_options", "message": message, "line": broken.line}
         data = msgspec.json.encode({"status": "failed", "error": error}) + b"\n"
         name, tag = self._report_of(broken.name)

@@ -52,7 +52,7 @@ class Courier:
             delay = min(
                 0.5 * 2 ** min(record.info.deliveries[self._kind].tries, 9), LONGEST_BACK_OFF
             )
-            log.warning("delivery_delayed: %r: %s", key, error)
+            log.warning("watch.outputs_delayed", extra={"key": key, "reason": error})
             self._patiently(self._ledger.settle, record, self._kind, "pending", delay, str(error))
         else:
             self._patiently(self._ledger.settle, record, self._kind, "delivered")
@@ -96,8 +96,8 @@ class Courier:
                 break
             written = replace(reading.taken, state=state, job=record.info.id)
             if self._patiently(self._versions.swap, key, reading, written):
-                why = f": {record.info.error.code}" if record.info.error else ""
-                log.info("written: %r %s%s", key, record.info.status, why)
+                facts = {"key": key, "job": record.info.id, "status": record.info.status}
+                log.info("watch.written", extra=facts)
                 return True
         return False
 

@@ -64,7 +64,7 @@ def urls_in(body: str) -> list[str]:
     try:
         return list(_objects(json.loads(body)))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        log.warning("event_dropped: not an S3 event: %.80r", body)
+        log.warning("watch.not_an_s3_event", extra={"body": body[:80]})
         return []
 
 

@@ -67,7 +67,7 @@ class FolderInbox:
     def _pass_over(self, key: str, why: str) -> None:
         if key not in self._passed_over:
             self._passed_over.add(key)
-            log.warning("passed_over: %r: %s", self.url + key, why)
+            log.warning("watch.passed_over", extra={"key": key, "reason": why})
 
     def look(self, key: str) -> Drop | None:
         path = self._root / key

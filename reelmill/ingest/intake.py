@@ -73,7 +73,7 @@ class Intake:
         job_id = self._patiently(accept_once, self._desk, once, spec, staged, replies=replies)
         submitted = replace(noted.taken, state="submitted", job=job_id)
         if self._patiently(self._versions.swap, drop.key, noted, submitted):
-            log.info("submitted: %r as job %s", drop.key, job_id)
+            log.info("watch.submitted", extra={"key": drop.key, "job": job_id})
         return 0
 
 

@@ -81,7 +81,8 @@ class Scanner:
             return True
         if key not in self.unnamable:
             self.unnamable.add(key)
-            log.error("passed_over: %r: its outputs cannot have this name; rename it", key)
+            reason = "its outputs cannot have this name; rename it"
+            log.error("watch.passed_over", extra={"key": key, "reason": reason})
         return False
 
     def offer(self, keys: Iterable[str]) -> None:
@@ -101,7 +102,7 @@ class Scanner:
             self.troubled.pop(key, None)
         except Unavailable as error:
             if key not in self.troubled:
-                log.warning("intake_delayed: %r: %s", key, error)
+                log.warning("watch.input_delayed", extra={"key": key, "reason": error})
             since, _ = self.troubled.get(key, (time.monotonic(), error))
             self.troubled[key] = since, error
             seconds = min(max((time.monotonic() - since) / 4, 0.25), LONGEST_BACK_OFF)

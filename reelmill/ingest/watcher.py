@@ -131,9 +131,9 @@ class Watcher:
             if place:
                 self._patiently(place.check)
         for risk in self._patiently(self._durability_risks):
-            log.warning("durability_risk: %s", risk)
-        records = self.versions.redis_key
-        log.info("watching: %s to %s, with records in %s", self.inbox.url, self.outbox.url, records)
+            log.warning("redis.not_durable", extra={"risk": risk})
+        places = {"folder": self.inbox.url, "to": self.outbox.url}
+        log.info("watch.ready", extra=places | {"records": self.versions.redis_key})
 
     def _durability_risks(self) -> list[str]:
         with reaching(self._ledger.settings.redis_url):

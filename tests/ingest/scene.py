@@ -19,7 +19,7 @@ TRANSCRIPT = [".json", ".msgpack", ".srt", ".txt", ".vtt"]
 
 def finish(desk, job_id, text="hello", error=None):
     record = desk.ledger.claim(job_id, "stand-in")
-    lease, key = Lease(job_id, record.info.attempts), None
+    lease, key = Lease(job_id, record.attempt), None
     if error is None:
         segments = [Segment(0, 1, text)]
         result = replace(record.blank_result(), status="succeeded", text=text, segments=segments)

@@ -21,6 +21,10 @@ from tests.ingest.scene import TRANSCRIPT, Scene, finish, work
 from tests.needs import ROOT
 
 
+def reasons(caplog):
+    return "\n".join(str(getattr(record, "reason", "")) for record in caplog.records)
+
+
 def named(key, extensions=TRANSCRIPT):
     return [key + extension for extension in extensions]
 
@@ -232,14 +236,14 @@ def test_a_link_does_not_reach_beyond_the_folder(local, tmp_path, caplog):
     (tmp_path / "in/a.wav").symlink_to(tmp_path / "private/a.wav")
     (tmp_path / "in/all").symlink_to(tmp_path / "private")
     assert local.cycle() == []
-    assert "is a link" in caplog.text
+    assert "is a link" in reasons(caplog)
 
 
 def test_a_name_too_long_for_its_outputs_is_reported_and_stops_nothing(local, caplog):
     local.drop("x" * 250 + ".wav")
     local.drop("y.wav")
     assert [record.info.key for record in local.cycle()] == ["y"]
-    assert "rename it" in caplog.text
+    assert "rename it" in reasons(caplog)
 
 
 def test_a_growing_file_waits_even_with_an_old_time(local):
@@ -301,7 +305,7 @@ def test_files_wait_for_a_broken_options_file(scene, caplog, mended):
     watcher.scanner.scan()
     watcher.scanner.scan()
     assert [job.info.key for job in scene.jobs()] == ["d"]
-    assert caplog.text.count("a/reelmill.toml, line 2") == 1
+    assert reasons(caplog).count("a/reelmill.toml, line 2") == 1
     assert scene.output("a/reelmill.toml.error.json")["error"]["line"] == 2
     if mended:
         scene.drop("a/reelmill.toml", mended)

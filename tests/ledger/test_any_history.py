@@ -28,6 +28,7 @@ class Job:
     status: str = "queued"
     attempt: int = 0
     failures: int = 0
+    free: int = 0
     result: str | None = None
     lease_ends: int = 0
     undelivered: bool = False
@@ -47,6 +48,7 @@ class History(stateful.RuleBasedStateMachine):
 
     def take_back(self, job, costly):
         job.failures += costly
+        job.free += not costly
         job.status = "queued"
         if costly and job.failures >= ATTEMPTS:
             self.end(job, "failed")
@@ -62,7 +64,7 @@ class History(stateful.RuleBasedStateMachine):
             assert records == [None] * times
             return None
         job.status, job.attempt, job.lease_ends = "running", job.attempt + 1, self.now + LEASE
-        assert [record.info.attempts for record in records] == [job.attempt] * times
+        assert [record.attempt for record in records] == [job.attempt] * times
         self.leases.append(Lease(job_id, job.attempt))
         return self.leases[-1]
 
@@ -176,8 +178,12 @@ class History(stateful.RuleBasedStateMachine):
     @stateful.invariant()
     def ledger_and_model_agree(self):
         records = filter(None, self.ledger.records(self.ids))
-        found = {r.info.id: (r.info.status, r.info.attempts, r.result_key) for r in records}
-        assert found == {id_: (j.status, j.attempt, j.result) for id_, j in self.jobs.items()}
+        found = {
+            r.info.id: (r.info.status, r.attempt, r.info.attempts, r.result_key) for r in records
+        }
+        assert found == {
+            id_: (j.status, j.attempt, j.attempt - j.free, j.result) for id_, j in self.jobs.items()
+        }
         counts = collections.Counter(job.status for job in self.jobs.values())
         for scope in ("all", "tenant:default", f"batch:{self.batch}"):
             assert +collections.Counter(self.ledger.counts(scope)) == counts

@@ -31,7 +31,7 @@ def at_once(*calls):
 
 def start(ledger):
     record = ledger.claim(pop(ledger), "worker")
-    return Lease(record.info.id, record.info.attempts)
+    return Lease(record.info.id, record.attempt)
 
 
 def after(ledger, seconds):
