@@ -103,4 +103,5 @@ def jobs(state: str | None, batch: str | None, limit: int, format: str) -> None:
 def _row(info: JobInfo) -> str:
     state = f"running {info.progress:.0%}" if info.status is Status.RUNNING else info.status
     name = " ".join(plain(info.key).split()) + (f"  ({info.error.code})" if info.error else "")
-    return f"{info.id}  {state:12}  {info.task:10}  {info.created_at.astimezone():%Y-%m-%d %H:%M}  {name}"
+    created = f"{info.created_at.astimezone():%Y-%m-%d %H:%M}"
+    return f"{info.id}  {state:12}  {info.task:10}  {created}  {name}"

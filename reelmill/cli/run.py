@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any
 
 import click
@@ -77,7 +78,9 @@ def _through_the_queue(
         stack.callback(_delete, jobs)
     command = [sys.executable, "-P", "-m", "reelmill", "worker", *([] if verbose else ["--quiet"])]
     environment = os.environ | settings.as_environment()
-    worker = stack.enter_context(tether.child(command, env=environment, stdout=sys.stderr, grace=5))
+    worker = stack.enter_context(
+        tether.child(command, env=environment, stdout=sys.stderr if verbose else DEVNULL, grace=5)
+    )
 
     def check_worker() -> None:
         if worker.poll() is not None:

@@ -1,1 +1,11 @@
 """Triton kernels, each beside its launcher and the PyTorch reference that also serves the CPU."""
+
+import importlib.util
+
+import torch
+
+_HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+def uses_triton(tensor: torch.Tensor) -> bool:
+    return tensor.is_cuda and _HAS_TRITON

@@ -217,7 +217,7 @@ def _record(job_id: str, fields: dict[str, str]) -> Record | None:
         batch=fields.get("batch"),
         priority=order.spec.priority,
         input=Input(order.source.uri, order.source.version),
-        attempts=int(fields["attempt"]),
+        attempts=int(fields.get("attempts", 0)),
         progress=1.0 if status is Status.SUCCEEDED else float(fields.get("progress", 0)),
         created_at=time("created"),
         started_at=time("started"),
@@ -227,4 +227,6 @@ def _record(job_id: str, fields: dict[str, str]) -> Record | None:
         deliveries=deliveries,
     )
     number, ending = int(fields["number"]), int(fields.get("ending", 0))
-    return Record(info, order, fields["tenant"], number, ending, fields.get("result"))
+    return Record(
+        info, order, fields["tenant"], number, ending, fields.get("result"), int(fields["attempt"])
+    )

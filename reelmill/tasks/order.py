@@ -57,7 +57,7 @@ class JobInfo(msgspec.Struct, frozen=True, kw_only=True):
     batch: str | None = None
     priority: int
     input: Input
-    attempts: int  # how often a worker has taken it
+    attempts: int  # how often a worker has taken it, less the hand-backs that cost nothing
     progress: float  # 0 to 1
     created_at: datetime
     started_at: datetime | None = None
@@ -74,6 +74,7 @@ class Record(msgspec.Struct, frozen=True):
     number: int  # rises with each accepted job; the cursor of a listing
     ending: int  # rises each time the job ends; a retry lets it end again
     result_key: str | None
+    attempt: int = 0  # rises with every claim: the fence in a `Lease`
 
     def blank_result(self) -> Result:
         """All of the result that the ledger knows."""
@@ -101,6 +102,11 @@ def new_id() -> str:
 def job_folder(job_id: str) -> str:
     """Everything that a job stores lies under this key."""
     return f"jobs/{job_id}/"
+
+
+def memory_pointer(job_id: str) -> str:
+    """Holds the key of the memory folder that the job used, so that deleting it can take both."""
+    return f"{job_folder(job_id)}memory"
 
 
 def input_key(job_id: str) -> str:

@@ -6,16 +6,13 @@ The best `kept_count` tokens stay, ties to the earlier token, in their original 
 
 from __future__ import annotations
 
-import importlib.util
-
 import torch
 
+from reelmill.kernels import uses_triton
 from reelmill.kernels.evs import reference
 from reelmill.kernels.evs.reference import Pruned
 
 __all__ = ["Pruned", "kept_count", "prune"]
-
-_HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
 def kept_count(frames: int, cells: int, rate: float) -> int:
@@ -32,7 +29,7 @@ def prune(embeds: torch.Tensor, rate: float) -> Pruned:
     if not 0 <= rate < 1:
         raise ValueError(f"rate must be at least 0 and below 1, not {rate}")
     keep = kept_count(embeds.shape[0], embeds.shape[1], rate)
-    if embeds.is_cuda and _HAS_TRITON:
+    if uses_triton(embeds):
         from reelmill.kernels.evs import kernel
 
         return kernel.prune(embeds, keep)

@@ -6,6 +6,7 @@ if not job then return {} end
 if job.status == 'queued' then
   move(job, 'running')
   redis.call('HINCRBY', job.key, 'attempt', 1)
+  redis.call('HINCRBY', job.key, 'attempts', 1)
   redis.call('HSET', job.key, 'token', token, 'worker', worker, 'started', now)
 elseif job.status ~= 'running' or redis.call('HGET', job.key, 'token') ~= token then
   return {}

@@ -101,6 +101,7 @@ local function take_back(job, delay, cap, code, message)
   if cap > 0 and redis.call('HINCRBY', job.key, 'failures', 1) >= cap then
     return conclude(job, 'failed')
   end
+  if cap == 0 then redis.call('HINCRBY', job.key, 'attempts', -1) end
   move(job, 'queued')
   if delay > 0 then redis.call('ZADD', ns .. 'timers', now + delay, job.id) else publish(job, true) end
 end

@@ -1,0 +1,1 @@
+"""Answering a question about a recording of any length: windows, notes, merges, answer."""

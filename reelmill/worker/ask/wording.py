@@ -1,0 +1,73 @@
+"""What we say to the model around the user's question."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from reelmill.tasks.result import Segment
+from reelmill.worker.ask import passages
+from reelmill.worker.ask.windows import Line, Window
+from reelmill.worker.media.messages import clock
+
+STAMP_EVERY = 30.0  # seconds of transcript between time labels
+STAMP_TOKENS = 12
+OVERHEAD_TOKENS = 128  # the model's own template, and the longest wording here
+
+
+def question_about(window: Window, question: str, timed: bool) -> str:
+    return _words(window, timed) + question
+
+
+def note_on(window: Window, question: str, timed: bool) -> str:
+    """Asked the question outright, a small model invents an answer in every window."""
+    what = "Describe what this video shows" if window.shots else "Summarize the text above"
+    return f"{_words(window, timed)}{what}, with any detail that bears on this question: {question}"
+
+
+def merge(notes: Sequence[Segment], question: str, timed: bool) -> str:
+    task = "Summarize these notes. Keep the times, and any detail that bears on this question:"
+    return f"Notes:\n{listed(notes, timed)}\n\n{task} {question}"
+
+
+def answer(
+    notes: Sequence[Segment], excerpts: Sequence[Segment], question: str, timed: bool
+) -> str:
+    quoted = f"Excerpts:\n{listed(excerpts, timed)}\n\n" if excerpts else ""
+    return f"Notes:\n{listed(notes, timed)}\n\n{quoted}{question}"
+
+
+def listed(notes: Sequence[Segment], timed: bool) -> str:
+    return "\n".join(f"[{_span(note)}] {note.text}" if timed else note.text for note in notes)
+
+
+def with_time(text: str, sources: Sequence[Segment]) -> str:
+    """An answer that names no time gets that of the note or excerpt that it is most like."""
+    best = passages.ranked(text, [source.text for source in sources])
+    if re.search(r"\d:\d\d", text) or not best:
+        return text
+    return f"{text} [{_span(sources[best[0][0]])}]"
+
+
+def with_stamps_counted(lines: list[Line]) -> list[Line]:
+    """Marks the lines that get a time label, so that windows are cut with room for them."""
+    due, marked = -1.0, []
+    for line in lines:
+        if line.start >= due:
+            due = line.start + STAMP_EVERY
+            line = line._replace(tokens=line.tokens + STAMP_TOKENS, stamped=True)
+        marked.append(line)
+    return marked
+
+
+def _words(window: Window, timed: bool) -> str:
+    if not window.lines:
+        return ""
+    if not timed:
+        return "\n".join(line.text for line in window.lines) + "\n\n"
+    parts = (f"\n[{clock(x.start)}] {x.text}" if x.stamped else f" {x.text}" for x in window.lines)
+    return f"Transcript:{''.join(parts)}\n\n"
+
+
+def _span(note: Segment) -> str:
+    return f"{clock(note.start)}-{clock(note.end)}"

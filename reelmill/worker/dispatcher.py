@@ -1,0 +1,177 @@
+"""Takes claimed jobs through the pipeline and tells the ledger how each attempt ended."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import logging
+import random
+import secrets
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from reelmill.tasks.connection import durability_risks, reaching
+from reelmill.tasks.errors import JobError, PassingFault, Unavailable
+from reelmill.tasks.ledger import Lease, Ledger
+from reelmill.tasks.logs import current_job
+from reelmill.tasks.order import job_folder
+from reelmill.tasks.result import Result
+from reelmill.tasks.settings import Settings
+from reelmill.tasks.stores import open_store
+from reelmill.worker.attempt import Attempt
+from reelmill.worker.engines.protocol import EngineDied
+from reelmill.worker.hardware import Hardware
+from reelmill.worker.housekeeping import Housekeeping
+from reelmill.worker.leases import Leases
+from reelmill.worker.patience import patiently
+from reelmill.worker.pipeline import ModelLoader, Pipeline
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+REDIS_RETRY_SECONDS = 0.2
+LONGEST_BACK_OFF = 30.0
+
+
+class Dispatcher:
+    """`work` is called from Celery's threads. One asyncio loop on its own thread runs the jobs."""
+
+    def __init__(self, settings: Settings, name: str, give_up: Callable[[], None]) -> None:
+        self._settings, self._name, self._give_up = settings, name, give_up
+        self._ledger, self._store = Ledger(settings), open_store(settings.store_url)
+        self._leases = Leases(self._ledger)
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(64, "blocking"))
+        self._draining = False
+        self._stop_at = float("inf")
+        self.broken: str | None = None
+
+    def start(self, tasks: set[str], load_models: ModelLoader | None) -> Hardware:
+        self._warn_about_redis()
+        threading.Thread(target=self._loop.run_forever, name="jobs", daemon=True).start()
+        self._pipeline = self._run(Pipeline.open(self._settings, self._store, tasks, load_models))
+        self._housekeeping = Housekeeping(self._ledger, self._store, self._pipeline.memory)
+        self._leases.start()
+        self._housekeeping.start()
+        self._watch = asyncio.run_coroutine_threadsafe(self._watch_engines(), self._loop)
+        return self._pipeline.models.hardware
+
+    def work(self, job_id: str) -> None:
+        token = secrets.token_hex(8)
+        record = self._insisting(lambda: self._ledger.claim(job_id, self._name, token))
+        if record is None:
+            return
+        lease, attempt = Lease(job_id, record.attempt), Attempt(record, self._store)
+        current_job.set(job_id)
+        try:
+            if self._draining:
+                self._insisting(lambda: self._ledger.release(lease))
+                return
+            future = asyncio.run_coroutine_threadsafe(self._produce(attempt), self._loop)
+            with self._leases.holding(lease, attempt, future.cancel):
+                self._insisting(self._verdict(lease, future))
+        finally:
+            current_job.set(None)
+
+    def drain(self, seconds: float | None = None) -> None:
+        """Take no more jobs. Those still running after the drain time are handed back."""
+        self._draining = True
+        seconds = self._settings.drain_seconds if seconds is None else seconds
+        self._stop_at = min(self._stop_at, time.monotonic() + seconds)
+        self._leases.stop_all_at(self._stop_at)
+
+    def close(self) -> None:
+        self._watch.cancel()
+        self._housekeeping.close()
+        self._leases.close()
+        self._run(self._pipeline.close())
+
+    async def _produce(self, attempt: Attempt) -> tuple[Result, str]:
+        """Each attempt stores under its own key. Finished work waits out a store's outage."""
+        current_job.set(attempt.id)
+        log.info("job.started", extra={"task": attempt.result.task})
+        result = await self._pipeline.run(attempt)
+        result.finished_at = datetime.now(UTC)
+        key = f"{job_folder(attempt.id)}result-{attempt.record.attempt}.msgpack"
+        data = (
+            await asyncio.to_thread(result.to_msgpack) if result.artifacts else result.to_msgpack()
+        )
+        await patiently(self._store.put, key, data)
+        return result, key
+
+    def _verdict(
+        self, lease: Lease, future: concurrent.futures.Future[tuple[Result, str]]
+    ) -> Callable[[], object]:
+        """Waits for the attempt, and gives the call that records its end."""
+        back_off = min(2 ** min(lease.attempt - 2, 10), LONGEST_BACK_OFF) * random.uniform(0.8, 1.2)
+        try:
+            result, key = future.result()
+        except concurrent.futures.CancelledError:  # drained, or no longer ours
+            log.info("job.stopped")
+            return lambda: self._ledger.release(lease)
+        except Unavailable as error:
+            log.warning("job.delayed", extra={"reason": error, "seconds": round(back_off, 1)})
+            outage = JobError("unavailable", f"Waiting, because {error}")
+            return lambda: self._ledger.release(lease, back_off, outage)
+        except Exception as error:
+            if isinstance(error, EngineDied):
+                self._break_down(str(error))
+            fault = error if isinstance(error, PassingFault) else _internal(error)
+            log.warning("job.attempt_failed", extra={"code": fault.code, "reason": fault})
+            return lambda: self._ledger.release(lease, back_off, fault, costly=True)
+        return lambda: self._commit(lease, result, key)
+
+    def _commit(self, lease: Lease, result: Result, key: str) -> None:
+        if self._ledger.finish(lease, key, result.error):
+            facts = {"code": result.error.code} if result.error else {}
+            log.info(f"job.{result.status}", extra=facts | {"seconds": result.timings["total"]})
+            return
+        log.info("job.fenced")
+        with contextlib.suppress(Unavailable):
+            self._store.delete(key)
+
+    async def _watch_engines(self) -> None:
+        while not self._pipeline.models.dead:
+            await asyncio.sleep(0.5)
+        self._break_down("The engine died.")
+
+    def _break_down(self, reason: str) -> None:
+        if not self.broken:
+            self.broken = f"{reason} The worker has handed back its jobs."
+            log.error("worker.engine_died")
+            self.drain(1)  # jobs that were in the engine first learn of it, and pay their attempt
+            self._give_up()
+
+    def _insisting(self, call: Callable[[], T]) -> T | None:
+        """Rides out a Redis restart. A worker that must stop leaves the rest to the reaper."""
+        while True:
+            try:
+                return call()
+            except Unavailable:
+                if time.monotonic() > self._stop_at + 2:
+                    return None
+                time.sleep(REDIS_RETRY_SECONDS)
+
+    def _warn_about_redis(self) -> None:
+        try:
+            with reaching(self._settings.redis_url):
+                risks = durability_risks(self._ledger.redis)
+        except Unavailable as error:
+            log.warning("redis.unavailable", extra={"reason": error})
+            return
+        for risk in risks:
+            log.warning("redis.not_durable", extra={"risk": risk})
+
+    def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+
+def _internal(error: Exception) -> PassingFault:
+    log.error("job.crashed", exc_info=error)
+    return PassingFault(
+        "internal_error", f"The worker failed with {type(error).__name__}; see its log."
+    )

@@ -1,0 +1,1 @@
+"""What generates tokens: vLLM, and transformers for machines without it."""

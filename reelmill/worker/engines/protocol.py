@@ -1,0 +1,75 @@
+"""What both engines take and give."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from reelmill.tasks.errors import PassingFault
+from reelmill.tasks.spec import Sampling
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+    from reelmill.worker.engines.timestamp_rules import TimestampRules
+
+
+class EngineDied(PassingFault):
+    def __init__(self) -> None:
+        super().__init__("worker_lost", "The engine died.")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Token ids, with our encoder's rows (embeds route) or with audio (native route)."""
+
+    ids: list[int]
+    is_text: list[bool] | None = None  # False where a row of `media` stands in for the id
+    media: torch.Tensor | None = None  # [rows, width], on the CPU
+    audio: np.ndarray | None = None
+
+    @property
+    def text_ids(self) -> list[int]:
+        if self.is_text is None:
+            return self.ids
+        return [token for token, is_text in zip(self.ids, self.is_text, strict=True) if is_text]
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Prompt
+    sampling: Sampling
+    max_tokens: int
+    schema: dict[str, Any] | None = None
+    salt: str | None = None  # requests with different salts share no cached prefix
+    keep_raw: bool = False
+
+
+@dataclass(frozen=True)
+class Completion:
+    ids: list[int]  # without the token that stopped it
+    cut_off: bool  # by `max_tokens`
+    raw: Any = None  # a `RequestOutput`
+
+
+@dataclass(frozen=True)
+class Generator:
+    """The part of a model that an engine runs."""
+
+    folder: Path
+    window: int  # tokens of prompt and output together
+    stop_ids: tuple[int, ...]
+    rules: TimestampRules | None = None  # set for Whisper, which takes the native route
+    reuses_prefixes: bool = False
+
+
+class Engine(Protocol):
+    @property
+    def dead(self) -> bool: ...
+
+    async def generate(self, request: Request) -> Completion:
+        """Cancelling the call aborts the request."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,71 @@
+"""Choosing one request's next token, for engines that have no sampler of their own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import llguidance
+import numpy as np
+import torch
+
+from reelmill.kernels.penalties import Penalties, penalise
+from reelmill.tasks.schemas import grammar_of
+from reelmill.tasks.spec import Sampling
+from reelmill.worker.engines.protocol import Generator, Request
+
+
+def penalties_of(sampling: Sampling) -> Penalties:
+    return Penalties(
+        sampling.repetition_penalty,
+        sampling.frequency_penalty,
+        sampling.presence_penalty,
+        sampling.penalty_window,
+        sampling.no_repeat_ngram,
+    )
+
+
+class Sampler:
+    """The stages run in vLLM's order: grammar, penalties, temperature, top-k, top-p."""
+
+    def __init__(self, request: Request, generator: Generator, grammar_tokenizer: Any) -> None:
+        self._request, self._generator = request, generator
+        self._penalties, self._seen = penalties_of(request.sampling), request.prompt.text_ids
+        self._random = torch.Generator()
+        seed = request.sampling.seed
+        self._random.manual_seed(self._random.seed() if seed is None else seed)
+        self._grammar = None
+        if request.schema is not None:
+            self._grammar = llguidance.LLMatcher(grammar_tokenizer(), grammar_of(request.schema))
+        self.output: list[int] = []
+        self.stopped = False
+
+    @property
+    def done(self) -> bool:
+        return self.stopped or len(self.output) >= self._request.max_tokens
+
+    def choose(self, logits: torch.Tensor) -> int:
+        """`logits` is one float32 row on the CPU, and is changed."""
+        if self._grammar:
+            bits = np.frombuffer(self._grammar.compute_bitmask(), np.uint8)
+            allowed = np.unpackbits(bits, count=len(logits), bitorder="little")
+            logits.masked_fill_(torch.from_numpy(allowed == 0), -torch.inf)
+        if self._generator.rules:
+            self._generator.rules.apply_to_row(logits, self._seen + self.output)
+        if self._penalties.active:
+            penalise(logits, self._penalties, self._seen, self.output)
+        token = self._draw(logits)
+        self.stopped = token in self._generator.stop_ids
+        if not self.stopped:
+            self.output.append(token)
+            if self._grammar:
+                self._grammar.consume_token(token)
+        return token
+
+    def _draw(self, logits: torch.Tensor) -> int:
+        sampling = self._request.sampling
+        if sampling.temperature < 1e-5:
+            return int(logits.argmax())
+        ranked, tokens = logits.topk(min(sampling.top_k or len(logits), len(logits)))
+        chances = (ranked / sampling.temperature).softmax(0)
+        chances[chances.cumsum(0) - chances >= sampling.top_p] = 0
+        return int(tokens[torch.multinomial(chances, 1, generator=self._random)])

@@ -1,0 +1,134 @@
+"""The engine for machines without vLLM: a plain decoding loop over a transformers model."""
+
+from __future__ import annotations
+
+import functools
+import uuid
+from typing import Any
+
+import llguidance.hf
+import torch
+import transformers
+from torch.nn.utils.rnn import pad_sequence
+
+from reelmill import codec
+from reelmill.worker.batcher import Batcher, Ticket, check_wanted
+from reelmill.worker.engines.protocol import Completion, Generator, Prompt, Request
+from reelmill.worker.engines.sampling import Sampler
+from reelmill.worker.hardware import Hardware
+
+BATCH = 8  # requests; fewer when their prompts are long
+PREFILL_CHUNK = 512  # tokens between looks at whether anyone still waits
+
+
+class TransformersEngine:
+    dead = False
+
+    def __init__(
+        self, generator: Generator, hardware: Hardware, chunk: int = PREFILL_CHUNK
+    ) -> None:
+        self._generator, self._chunk = generator, chunk
+        kind: Any = transformers.AutoModelForCausalLM
+        if generator.rules:
+            kind = transformers.WhisperForConditionalGeneration
+            self._features = transformers.AutoFeatureExtractor.from_pretrained(generator.folder)
+        model = kind.from_pretrained(generator.folder, dtype=hardware.dtype)
+        self._model = model.to(hardware.device).eval()
+        self._batcher: Batcher[Request, Completion] = Batcher(
+            "transformers", self._run, BATCH, lambda request: 1 + len(request.prompt.ids) // 512
+        )
+
+    async def generate(self, request: Request) -> Completion:
+        return await self._batcher.submit(request)
+
+    async def close(self) -> None:
+        await self._batcher.close()
+
+    def _run(self, tickets: list[Ticket[Request]]) -> None:
+        samplers = [Sampler(t.item, self._generator, self._grammar_tokenizer) for t in tickets]
+        batch = _Batch(self._model, self._listen(tickets) if self._generator.rules else None)
+        embeds = [self._embed(ticket.item.prompt) for ticket in tickets]
+        inputs = pad_sequence(embeds, batch_first=True, padding_side="left")
+        real = pad_sequence([e.new_ones(len(e)) for e in embeds], True, padding_side="left").long()
+        for chunk in zip(inputs.split(self._chunk, 1), real.split(self._chunk, 1), strict=True):
+            check_wanted(tickets)
+            logits = batch.step(*chunk)
+        while True:
+            tokens = [sampler.choose(row) for sampler, row in zip(samplers, logits, strict=True)]
+            for ticket, sampler in zip(tickets, samplers, strict=True):
+                if sampler.done:
+                    ticket.settle(self._completion(ticket.item, sampler))
+            going = [row for row, ticket in enumerate(tickets) if ticket.open]
+            if not going:
+                return
+            if len(going) < len(tickets):
+                batch.keep(going)
+                tickets, samplers = [tickets[i] for i in going], [samplers[i] for i in going]
+            fed = torch.tensor([[tokens[row]] for row in going], device=self._model.device)
+            logits = batch.step(self._model.get_input_embeddings()(fed), torch.ones_like(fed))
+
+    def _listen(self, tickets: list[Ticket[Request]]) -> torch.Tensor:
+        encoder, heard = self._model.get_encoder(), []
+        for ticket in tickets:
+            check_wanted(tickets)
+            audio = self._features(
+                ticket.item.prompt.audio, sampling_rate=16000, return_tensors="pt"
+            )
+            heard.append(encoder(audio.input_features.to(encoder.device, encoder.dtype))[0])
+        return torch.cat(heard)
+
+    def _embed(self, prompt: Prompt) -> torch.Tensor:
+        embeds = self._model.get_input_embeddings()(torch.tensor(prompt.ids).to(self._model.device))
+        if prompt.media is not None:
+            embeds[~torch.tensor(prompt.is_text)] = prompt.media.to(embeds)
+        return embeds
+
+    def _completion(self, request: Request, sampler: Sampler) -> Completion:
+        raw = None
+        if request.keep_raw:
+            text = self._tokenizer.decode(sampler.output, skip_special_tokens=True)
+            reason = "stop" if sampler.stopped else "length"
+            output = codec.CompletionOutput(0, text, sampler.output, finish_reason=reason)
+            raw = codec.RequestOutput(
+                uuid.uuid4().hex, None, request.prompt.ids, None, [output], True
+            )
+        return Completion(sampler.output, not sampler.stopped, raw)
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        return transformers.AutoTokenizer.from_pretrained(self._generator.folder)
+
+    @functools.cache  # noqa: B019 - an engine lives as long as its process
+    def _grammar_tokenizer(self) -> Any:
+        size = max(self._model.config.vocab_size, len(self._tokenizer))
+        return llguidance.hf.from_tokenizer(self._tokenizer, size, self._generator.stop_ids[0])
+
+
+class _Batch:
+    """The attention state of left-padded requests that advance together."""
+
+    def __init__(self, model: Any, audio: torch.Tensor | None) -> None:
+        self._model, self._audio = model, audio
+        self._cache: Any = None
+        self._real: list[torch.Tensor] = []
+
+    def step(self, embeds: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+        """The float32 logits of each request's last position, on the CPU."""
+        self._real = [torch.cat([*self._real, real], 1)]
+        positions = (self._real[0].cumsum(1) - 1).clamp_min(0)[:, -real.shape[1] :]
+        output = self._model.get_decoder()(
+            inputs_embeds=embeds,
+            attention_mask=self._real[0],
+            position_ids=positions,
+            past_key_values=self._cache,
+            use_cache=True,
+            **({} if self._audio is None else {"encoder_hidden_states": self._audio}),
+        )
+        self._cache = output.past_key_values
+        return self._model.get_output_embeddings()(output.last_hidden_state[:, -1]).float().cpu()
+
+    def keep(self, rows: list[int]) -> None:
+        index = torch.tensor(rows, device=self._real[0].device)
+        self._cache.batch_select_indices(index)
+        self._real = [self._real[0][index]]
+        self._audio = None if self._audio is None else self._audio[index]

@@ -1,0 +1,130 @@
+"""The vLLM engine, on the embeds route and on the native one."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import uuid
+from typing import Any
+
+import torch
+from vllm import AsyncEngineArgs, SamplingParams
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError
+
+from reelmill.tasks.errors import InvalidSettings, JobError
+from reelmill.tasks.schemas import grammar_of
+from reelmill.worker.engines.gpu_split import Allowance
+from reelmill.worker.engines.protocol import Completion, EngineDied, Generator, Prompt, Request
+from reelmill.worker.engines.sampling import penalties_of
+from reelmill.worker.hardware import Hardware
+
+PROCESSORS = "reelmill.worker.engines.vllm_processors"
+
+
+class VllmEngine:
+    """Create it on the loop that will use it."""
+
+    def __init__(
+        self,
+        generator: Generator,
+        hardware: Hardware,
+        allowance: Allowance,
+        overrides: dict[str, Any],
+    ) -> None:
+        self._generator = generator
+        # vLLM takes these from the environment only. Forking a process with threads is unsafe.
+        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
+        os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1" if hardware.device == "cuda" else "0"
+        try:
+            arguments = AsyncEngineArgs(**_arguments(generator, hardware, allowance) | overrides)
+        except TypeError as error:
+            raise InvalidSettings(f"REELMILL_VLLM_ARGS: {error}") from None
+        self._llm = AsyncLLM.from_engine_args(arguments)
+
+    @property
+    def dead(self) -> bool:
+        return bool(self._llm.errored)
+
+    async def generate(self, request: Request) -> Completion:
+        prompt = _prompt(request.prompt) | ({"cache_salt": request.salt} if request.salt else {})
+        try:
+            async for raw in self._llm.generate(prompt, self._params(request), uuid.uuid4().hex):
+                output = raw.outputs[0]
+        except EngineDeadError:
+            raise EngineDied from None
+        except ValueError as error:
+            raise JobError("unsupported_option", f"vLLM refused the request: {error}") from error
+        if output.finish_reason not in ("stop", "length"):
+            raise RuntimeError(f"vLLM ended the request with {output.finish_reason!r}")
+        ids = list(output.token_ids)
+        stopped = bool(ids) and ids[-1] in self._generator.stop_ids
+        cut_off = output.finish_reason == "length" and not stopped
+        return Completion(ids[:-1] if stopped else ids, cut_off, raw if request.keep_raw else None)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._llm.shutdown)
+
+    def _params(self, request: Request) -> SamplingParams:
+        """vLLM's own penalties stay off: with prompt embeddings they count the wrong tokens."""
+        sampling, rules = request.sampling, self._generator.rules
+        penalties = penalties_of(sampling)
+        seen = sorted(set(request.prompt.text_ids)) if penalties.repetition != 1 else []
+        ours = {"penalties": list(penalties), "seen": seen}
+        if rules:
+            ours |= {"rules": list(rules), "prompt": request.prompt.ids}
+        grammar = None if request.schema is None else grammar_of(request.schema)
+        return SamplingParams(
+            max_tokens=request.max_tokens,
+            temperature=sampling.temperature,
+            top_p=sampling.top_p,
+            top_k=sampling.top_k,
+            seed=sampling.seed,
+            stop_token_ids=list(self._generator.stop_ids),
+            structured_outputs=StructuredOutputsParams(grammar=grammar) if grammar else None,
+            detokenize=request.keep_raw,
+            output_kind=RequestOutputKind.FINAL_ONLY,
+            extra_args={"reelmill": ours},
+        )
+
+
+def _arguments(generator: Generator, hardware: Hardware, allowance: Allowance) -> dict[str, Any]:
+    cuda = hardware.device == "cuda"
+    arguments = {
+        "model": str(generator.folder),
+        "dtype": hardware.dtype,
+        "max_model_len": generator.window,
+        "max_num_seqs": allowance.sequences,
+        "max_num_batched_tokens": 16384 if cuda else 2048,
+        "kv_cache_memory_bytes": allowance.cache_bytes,
+        "gpu_memory_utilization": allowance.share,
+        "enforce_eager": not cuda,
+        "enable_prefix_caching": generator.reuses_prefixes,
+        "logits_processors": [f"{PROCESSORS}:{'BatchProcessor' if cuda else 'RowProcessor'}"],
+        # One backend, because `auto` may pick one that silently ignores parts of a schema.
+        "structured_outputs_config": {"backend": "guidance"},
+        "generation_config": "vllm",
+        "disable_log_stats": True,
+        "use_tqdm_on_load": False,
+    }
+    if generator.rules:
+        return arguments | {"limit_mm_per_prompt": {"audio": 1}, "mm_processor_cache_gb": 0}
+    return arguments | {"enable_prompt_embeds": True}
+
+
+def _prompt(prompt: Prompt) -> dict[str, Any]:
+    if prompt.audio is not None:
+        encoder = {"prompt_token_ids": [0], "multi_modal_data": {"audio": (prompt.audio, 16000)}}
+        return {"encoder_prompt": encoder, "decoder_prompt": {"prompt_token_ids": prompt.ids}}
+    if prompt.media is None:
+        return {"prompt_token_ids": prompt.ids}
+    # vLLM looks up the text positions itself, so we hold no copy of its embedding table.
+    embeds = prompt.media.new_zeros(len(prompt.ids), prompt.media.shape[1])
+    rows = [position for position, is_text in enumerate(prompt.is_text or ()) if not is_text]
+    embeds.view(torch.uint8).numpy()[rows] = prompt.media.view(torch.uint8).numpy()
+    return {
+        "prompt_embeds": embeds,
+        "prompt_token_ids": prompt.ids,
+        "prompt_is_token_ids": prompt.is_text,
+    }

@@ -1,0 +1,101 @@
+"""Our penalties and Whisper's rules as vLLM logits processors. They run in the engine's process."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from vllm.v1.sample.logits_processor import AdapterLogitsProcessor
+from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
+
+from reelmill.kernels.penalties import Penalties, penalise
+from reelmill.worker.engines.timestamp_rules import TimestampRules
+
+
+class Orders(NamedTuple):
+    """What `VllmEngine` sends along with a request. vLLM's warm-up requests have none."""
+
+    penalties: Penalties
+    seen: list[int]
+    rules: TimestampRules | None
+    prompt: list[int]
+
+    @classmethod
+    def of(cls, params: Any) -> Orders:
+        ours = (params.extra_args or {}).get("reelmill", {})
+        rules: Any = [tuple(x) if isinstance(x, list) else x for x in ours.get("rules", [])]
+        penalties = Penalties(*ours.get("penalties", []))
+        whisper = TimestampRules(*rules) if rules else None
+        return cls(penalties, ours.get("seen", []), whisper, ours.get("prompt", []))
+
+
+class BatchProcessor(LogitsProcessor):
+    """For the V2 sampler on a GPU: one Triton launch a step, and no wait for the device."""
+
+    def __init__(self, vllm_config: Any, req_states: Any) -> None:
+        from reelmill.kernels.penalties.kernel import PenaltyTable
+
+        die_with_parent()
+        self.requests = req_states
+        slots, length = req_states.all_token_ids.gpu.shape
+        self.table = PenaltyTable(slots, req_states.vocab_size, length, req_states.device)
+        self._rules: TimestampRules | None = None  # the same for all requests of an engine
+
+    def add_request(self, req_idx: int, sampling_params: Any) -> bool:
+        """Also called when a preempted request resumes, perhaps in another slot."""
+        orders = Orders.of(sampling_params)
+        self.table.assign(req_idx, orders.penalties, orders.seen)
+        self._rules = orders.rules or self._rules
+        return orders.penalties.active or orders.rules is not None
+
+    def apply(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
+        from reelmill.kernels.penalties.kernel import History, Rows
+
+        requests, slots = self.requests, ctx.expanded_idx_mapping
+        history = History(
+            requests.all_token_ids.gpu, requests.prompt_len.gpu, requests.total_len.gpu
+        )
+        if self._rules:
+            tokens, lengths = history.tokens[slots], history.total_lengths[slots].long()[:, None]
+            tokens = tokens * (torch.arange(tokens.shape[1], device=tokens.device) < lengths)
+            last, before = (tokens.gather(1, (lengths - n).clamp_min(0))[:, 0] for n in (1, 2))
+            self._rules.apply(logits, last, before, tokens.amax(1))
+        if self.table.active[ctx.idx_mapping_np].any():
+            self.table.apply(logits, history, Rows(slots, ctx.expanded_local_pos, ctx.input_ids))
+        return logits
+
+
+class RowProcessor(AdapterLogitsProcessor):
+    """For the V1 sampler, which vLLM uses on a CPU: the references, row by row."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        die_with_parent()
+
+    def is_argmax_invariant(self) -> bool:
+        return False
+
+    def new_req_logits_processor(self, params: Any) -> Callable[..., torch.Tensor] | None:
+        orders = Orders.of(params)
+
+        def process(output: list[int], logits: torch.Tensor) -> torch.Tensor:
+            if orders.rules:
+                orders.rules.apply_to_row(logits, orders.prompt + output)
+            return penalise(logits, orders.penalties, orders.seen, output)
+
+        return process if orders.penalties.active or orders.rules else None
+
+
+def die_with_parent() -> None:
+    """vLLM's processes would survive a kill -9 of the worker, and keep the GPU."""
+
+    def watch(process: Any) -> None:
+        process.join()
+        os._exit(1)
+
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=watch, args=(parent,), daemon=True).start()

@@ -1,0 +1,62 @@
+"""The chores that every worker shares: reaping, deliveries and expiry."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable
+
+from reelmill.tasks.deliveries import Courier
+from reelmill.tasks.errors import Unavailable
+from reelmill.tasks.ledger import SWEEP, Ledger
+from reelmill.tasks.order import job_folder
+from reelmill.tasks.stores import Store
+from reelmill.worker.memory import Memory
+
+log = logging.getLogger(__name__)
+
+
+class Housekeeping:
+    """Each chore has its own thread, so that a slow store never delays reaping."""
+
+    def __init__(self, ledger: Ledger, store: Store, memory: Memory) -> None:
+        self._ledger, self._store, self._memory = ledger, store, memory
+        self._courier = Courier(ledger, store)
+        self._closed = threading.Event()
+
+    def start(self) -> None:
+        settings = self._ledger.settings
+        chores: dict[str, tuple[float, Callable[[], bool]]] = {
+            "reap": (min(settings.lease_seconds / 4, 0.5), lambda: self._ledger.reap() >= SWEEP),
+            "deliver": (0.2, lambda: self._courier.deliver_due() > 0),
+            "expire": (min(settings.keep_seconds / 2, 5), self._expire),
+            "forget": (1, self._memory.sweep_if_due),
+        }
+        for name, (pause, chore) in chores.items():
+            threading.Thread(
+                target=self._repeat, args=(pause, chore), name=name, daemon=True
+            ).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._courier.close()
+
+    def _expire(self) -> bool:
+        expired = self._ledger.expire()
+        garbage = self._ledger.due_garbage(hold=60)
+        for job_id in garbage:
+            self._store.delete(job_folder(job_id))
+            self._ledger.clear_garbage(job_id)
+        return max(expired, len(garbage)) >= SWEEP
+
+    def _repeat(self, pause: float, chore: Callable[[], bool]) -> None:
+        """A chore gives True when more of it is waiting."""
+        more = True
+        while not self._closed.wait(0 if more else pause):
+            more = False
+            try:
+                more = chore()
+            except Unavailable as error:
+                log.debug("housekeeping.delayed", extra={"reason": error})
+            except Exception:
+                log.exception("housekeeping.failed")

@@ -1,0 +1,1 @@
+"""One adapter per model family: its encoder and its prompt."""

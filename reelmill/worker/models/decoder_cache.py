@@ -1,0 +1,91 @@
+"""Extracts a model's text decoder as a checkpoint of its own, for the embeds route."""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import transformers
+from filelock import FileLock
+from safetensors.torch import save_file
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+from reelmill.worker.models.checkpoint import Checkpoint, ModelError
+
+LAYOUT = 1  # part of the folder's name; raise it when what we write changes
+SHARD_BYTES = 2 << 30
+
+
+class DecoderKeys(NamedTuple):
+    """The prefixes under which a family's checkpoints keep the decoder."""
+
+    body: tuple[str, ...]
+    head: tuple[str, ...]
+
+
+def extracted_decoder(
+    checkpoint: Checkpoint, keys: DecoderKeys, stop_ids: tuple[int, ...], cache: Path
+) -> Path:
+    """The folder appears whole or not at all, and only one worker at a time writes it."""
+    folder = cache / f"decoder-{LAYOUT}-{checkpoint.revision}"
+    draft = folder.with_suffix(".draft")
+    if folder.exists():
+        return folder
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                shutil.rmtree(draft, ignore_errors=True)  # left by a crash
+                draft.mkdir()
+                _write(checkpoint, keys, stop_ids, draft)
+                for path in draft.iterdir():
+                    with path.open("rb") as file:
+                        os.fsync(file.fileno())
+                draft.rename(folder)
+    except OSError as error:
+        raise ModelError(
+            f"the decoder of {checkpoint.name} cannot be written to {cache}: {error}"
+        ) from None
+    return folder
+
+
+def _write(
+    checkpoint: Checkpoint, keys: DecoderKeys, stop_ids: tuple[int, ...], folder: Path
+) -> None:
+    files: dict[str, str] = {}
+    for number, shard in enumerate(_shards(checkpoint, keys)):
+        name = f"model-{number:05}.safetensors"
+        save_file(shard, folder / name, {"format": "pt"})
+        files |= dict.fromkeys(shard, name)
+    if "model.embed_tokens.weight" not in files:
+        raise ModelError(f"{checkpoint.name} has no decoder under {' or '.join(keys.body)}")
+    index = {"metadata": {}, "weight_map": files}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+
+    config = copy.deepcopy(checkpoint.config.text_config)
+    config.architectures = [MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[config.model_type]]
+    config.tie_word_embeddings = "lm_head.weight" not in files
+    config.eos_token_id, config.use_cache = list(stop_ids), True
+    config.save_pretrained(folder)
+
+    # A grammar ends its answer with the tokenizer's end token, so that must be one that stops.
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder)
+    tokenizer.eos_token = tokenizer.convert_ids_to_tokens(stop_ids[0])
+    tokenizer.save_pretrained(folder)
+
+
+def _shards(checkpoint: Checkpoint, keys: DecoderKeys) -> Iterator[dict[str, torch.Tensor]]:
+    shard: dict[str, torch.Tensor] = {}
+    for target, prefixes in (("model.", keys.body), ("lm_head.", keys.head)):
+        for name, tensor in checkpoint.tensors(*prefixes):
+            if sum(each.nbytes for each in shard.values()) > SHARD_BYTES:
+                yield shard
+                shard = {}
+            shard[target + name] = tensor
+    yield shard

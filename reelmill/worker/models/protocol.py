@@ -1,0 +1,121 @@
+"""What the pipelines ask of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from reelmill.tasks.spec import JobSpec, Sampling
+from reelmill.worker.engines.protocol import Engine, Prompt
+from reelmill.worker.hardware import Hardware
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+Timing = Callable[[str], AbstractContextManager[None]]
+
+
+@dataclass(frozen=True)
+class Listening:
+    """How to hear a window."""
+
+    language: str | None
+    hints: tuple[str, ...]
+    instruction: str | None
+    sampling: Sampling
+    keep_raw: bool
+    timing: Timing
+
+
+class Phrase(NamedTuple):
+    start: float  # on the window's clock
+    end: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Heard:
+    phrases: list[Phrase]
+    language: str | None
+    cut_off: bool
+    tokens: int
+    raw: Any = None
+    embeds: torch.Tensor | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(phrase.text for phrase in self.phrases).strip()
+
+
+class Model(Protocol):
+    name: str
+    revision: str  # changes whenever the model's output could
+    engine: Engine
+
+    async def close(self) -> None: ...
+
+
+class SpeechModel(Model, Protocol):
+    gives_embeds: bool
+
+    def check(self, spec: JobSpec) -> str | None:
+        """The job's language as this model names it. Raises `unsupported_option`."""
+
+    async def detect_language(self, samples: np.ndarray) -> str | None: ...
+
+    async def hear(self, samples: np.ndarray, how: Listening) -> Heard: ...
+
+
+class Pruning(NamedTuple):
+    rate: float | Literal["auto"]
+    by: Literal["embeddings", "pixels"]
+
+
+class Seen(NamedTuple):
+    """A span of frames after pruning. Its first frame is whole."""
+
+    embeds: torch.Tensor  # [kept, width], on the CPU
+    mask: torch.Tensor  # [frames, cells]
+    encoded: int  # tokens that went through the encoder
+
+
+class Shot(NamedTuple):
+    time: float
+    embeds: torch.Tensor  # the tokens that this frame kept
+
+
+class VisionModel(Model, Protocol):
+    window: int  # tokens
+    side: int  # of a frame, in pixels
+    cells: int  # tokens of a whole frame
+    best_pruning: Pruning
+
+    async def see(self, frames: np.ndarray, pruning: Pruning) -> Seen: ...
+
+    def count(self, texts: Sequence[str]) -> list[int]: ...
+
+    def shot_tokens(self, shot: Shot) -> int:
+        """What the shot adds to a prompt, with its time label."""
+
+    def prompt(self, shots: Sequence[Shot], seconds: float | None, text: str) -> Prompt:
+        """The shots of a video this long, or of a still image if None, and then plain text."""
+
+    def text_of(self, ids: list[int]) -> str: ...
+
+
+@dataclass(frozen=True)
+class Models:
+    hardware: Hardware
+    speech: SpeechModel
+    vision: VisionModel | None
+
+    @property
+    def dead(self) -> bool:
+        return any(model.engine.dead for model in (self.speech, self.vision) if model)
+
+    async def close(self) -> None:
+        for model in filter(None, (self.speech, self.vision)):
+            await model.close()

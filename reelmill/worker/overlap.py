@@ -1,0 +1,65 @@
+"""Running the windows of a stream side by side, within bounds."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Lanes:
+    """A worker-wide bound on windows in flight, shared fairly.
+
+    A job waits for one lane at a time and waiters are served in turn, so a long job cannot push
+    ahead of a short one. No job takes more than half of the lanes.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._free, self._per_job = asyncio.Semaphore(count), max(count // 2, 1)
+
+    async def map(self, work: Callable[[T], Awaitable[R]], items: AsyncIterator[T]) -> list[R]:
+        """The results in order. The first failure cancels the rest and is raised."""
+        own = asyncio.Semaphore(self._per_job)
+        tasks: list[asyncio.Task[R]] = []
+
+        async def run(item: T) -> R:
+            return await work(item)
+
+        def release(_: object) -> None:
+            own.release()
+            self._free.release()
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                async for item in items:
+                    await own.acquire()
+                    await self._free.acquire()
+                    tasks.append(group.create_task(run(item)))
+                    tasks[-1].add_done_callback(release)
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return [task.result() for task in tasks]
+
+
+async def first_few(items: AsyncIterator[T], count: int) -> list[T]:
+    taken: list[T] = []
+    with contextlib.suppress(StopAsyncIteration):
+        while len(taken) < count:
+            taken.append(await anext(items))
+    return taken
+
+
+async def numbered(
+    first: Iterable[T], rest: AsyncIterator[T] | None = None
+) -> AsyncGenerator[tuple[int, T], None]:
+    count = 0
+    for count, item in enumerate(first, 1):
+        yield count - 1, item
+    if rest is not None:
+        async for item in rest:
+            yield count, item
+            count += 1

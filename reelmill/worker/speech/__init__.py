@@ -1,0 +1,1 @@
+"""Speech windows to a timed transcript."""

@@ -1,0 +1,167 @@
+"""Cuts a window's text into segments of sentence size that begin and end where speech does.
+
+The model's times, where it gives any, tie places in the text to places in the sound. Between them
+text is spread evenly over the speech. A cut pairs a break in the text with a pause near it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from reelmill.tasks.result import Segment
+from reelmill.worker.media.messages import STEP_SECONDS, SpeechWindow
+from reelmill.worker.media.pauses import pauses
+from reelmill.worker.models.protocol import Phrase
+
+LONG_SECONDS = 9.0  # a longer sentence is cut at a pause
+LONGEST_SECONDS = 15.0  # and one longer still, even without
+LONG_PAUSE_SECONDS = 2.0  # no segment spans such a pause
+SENTENCE, CLAUSE, STAMP = 3.0, 1.0, 1.0  # what a break in the text is worth
+
+_BREAK = re.compile(r"\s+|(?<=[\u3000-\u9fff\uff01-\uff1f])(?=[\u3040-\u9fff])")
+_SENTENCE_END = re.compile(
+    r"(?:(?<!\bMr)(?<!\bMrs)(?<!\bMs)(?<!\bDr)(?<!\bSt)(?<!\b[A-Z])\.|[!?。！？।؟])[\"'”’»)]*$"
+)
+_CLAUSE_END = re.compile(r"[,;:、，；：—][\"'”’»)]*$")
+
+
+class _Place(NamedTuple):
+    """Between two segments."""
+
+    offset: int  # in the text
+    stop: int  # the step at which the speech before it has ended
+    resume: int  # the step at which the speech after it begins
+
+
+def segments_of(phrases: Sequence[Phrase], window: SpeechWindow) -> list[Segment]:
+    if not "".join(phrase.text for phrase in phrases).strip():
+        return []
+    cutter = _Cutter(phrases, window)
+    segments = []
+    for before, after in itertools.pairwise(
+        [cutter.first, *cutter.cuts(cutter.first, cutter.last), cutter.last]
+    ):
+        if text := " ".join(cutter.text[before.offset : after.offset].split()):
+            last = max(after.stop - 1, before.resume)
+            start, end = float(window.times[before.resume]), float(window.times[last])
+            end += min(STEP_SECONDS, window.seconds - last * STEP_SECONDS)
+            segments.append(Segment(round(start, 3), round(end, 3), text, window.channel))
+    return segments
+
+
+def joined(segments: Sequence[Segment]) -> str:
+    """Scripts that use no spaces get none, and a change of channel starts a new line."""
+    parts = [segment.text for segment in segments[:1]]
+    for before, after in itertools.pairwise(segments):
+        unspaced = all(map(_is_unspaced, before.text[-1] + after.text[0]))
+        parts += ["\n" if before.channel != after.channel else "" if unspaced else " ", after.text]
+    return "".join(parts)
+
+
+def _is_unspaced(character: str) -> bool:
+    return unicodedata.east_asian_width(character) in "WF" and not "가" <= character <= "힣"
+
+
+class _Cutter:
+    def __init__(self, phrases: Sequence[Phrase], window: SpeechWindow) -> None:
+        self.text, self._times = "".join(phrase.text for phrase in phrases), window.times
+        voiced = window.voiced if window.voiced.any() else ~window.voiced
+        self._spoken = np.concatenate([[0], np.cumsum(voiced)]) * STEP_SECONDS  # before each step
+        self._pauses = pauses(voiced)
+        offsets = np.cumsum([0, *(len(phrase.text) for phrase in phrases)]).tolist()
+        steps = np.arange(len(self._spoken)) * STEP_SECONDS
+        stamps = [
+            phrases[0].start,
+            *((a.end + b.start) / 2 for a, b in itertools.pairwise(phrases)),
+            phrases[-1].end,
+        ]
+        self._ties = dict(
+            zip(offsets, np.interp(stamps, steps, self._spoken).tolist(), strict=True)
+        )
+        self._breaks = sorted(
+            {found.start() for found in _BREAK.finditer(self.text)} | set(offsets)
+        )
+
+        heard = np.flatnonzero(voiced)
+        edges = [
+            (int(heard[0]), int(heard[0])),
+            *self._pauses,
+            (int(heard[-1]) + 1, int(heard[-1])),
+        ]
+        self.first = self._edge(0, edges, edges[0])
+        self.last = self._edge(len(self.text), edges, edges[-1])
+        if self.last.stop <= self.first.resume:
+            self.first, self.last = _Place(0, *edges[0]), _Place(len(self.text), *edges[-1])
+
+    def cuts(self, before: _Place, after: _Place) -> Iterator[_Place]:
+        if cut := self._best_cut(before, after):
+            yield from self.cuts(before, cut)
+            yield cut
+            yield from self.cuts(cut, after)
+
+    def _edge(
+        self, offset: int, edges: list[tuple[int, int]], outermost: tuple[int, int]
+    ) -> _Place:
+        """The window's own edge, unless the model left out speech on that side."""
+
+        def distance(edge: tuple[int, int]) -> float:
+            return abs(float(self._spoken[edge[0]]) - self._ties[offset])
+
+        return _Place(
+            offset, *(outermost if distance(outermost) < 1.5 else min(edges, key=distance))
+        )
+
+    def _best_cut(self, before: _Place, after: _Place) -> _Place | None:
+        breaks = [at for at in self._breaks if before.offset < at < after.offset]
+        breaks = [
+            at
+            for at in breaks
+            if self.text[before.offset : at].strip() and self.text[at : after.offset].strip()
+        ]
+        if not breaks or after.stop - before.resume < 2:
+            return None
+        ties = {
+            at: spoken for at, spoken in self._ties.items() if before.offset < at < after.offset
+        }
+        ties = {
+            before.offset: self._spoken[before.resume],
+            **ties,
+            after.offset: self._spoken[after.stop],
+        }
+        expected = np.interp(breaks, list(ties), list(ties.values()))
+        slack = 0.4 + 0.2 * np.abs(expected[:, None] - np.array(list(ties.values()))).min(axis=1)
+        worth = np.array([self._worth(at) for at in breaks])
+        seconds = self._times[after.stop - 1] - self._times[before.resume]
+
+        best, best_merit = None, -np.inf
+        for stop, resume in self._pauses:
+            if before.resume < stop and resume < after.stop:
+                length = self._times[resume] - self._times[stop]
+                miss = np.abs(expected - self._spoken[stop]) / slack
+                allowed = (miss <= 1) & ((worth >= SENTENCE) | (seconds > LONG_SECONDS))
+                inner = min(stop - before.resume, after.stop - resume) * STEP_SECONDS
+                merit = worth + 2 * min(length, 2.5) - 1.5 * miss + 0.3 * min(inner, 3)
+                merit = np.where(allowed | (length >= LONG_PAUSE_SECONDS), merit, -np.inf)
+                if merit.max() > best_merit:
+                    best, best_merit = _Place(breaks[merit.argmax()], stop, resume), merit.max()
+        if best or seconds <= LONGEST_SECONDS:
+            return best
+        middle = (ties[before.offset] + ties[after.offset]) / 2
+        choice = int((worth - 0.5 * np.abs(expected - middle)).argmax())
+        step = int(
+            np.clip(self._spoken.searchsorted(expected[choice]), before.resume + 1, after.stop - 1)
+        )
+        return _Place(breaks[choice], step, step)
+
+    def _worth(self, offset: int) -> float:
+        ending = self.text[max(offset - 8, 0) : offset].rstrip()
+        worth = (
+            SENTENCE if _SENTENCE_END.search(ending) else CLAUSE * bool(_CLAUSE_END.search(ending))
+        )
+        return worth + STAMP * (offset in self._ties)

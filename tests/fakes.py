@@ -1,0 +1,102 @@
+"""A stand-in for the models, for queue and fault tests only. Everything around it is real.
+
+`python -m tests.fakes` runs a Celery worker with it. A job steers it through its `metadata`:
+
+    {"fake": {"seconds": 2}}      take this long in the engine
+    {"fake": {"crashes": 2}}      raise on the first so many attempts
+    {"fake": {"kill": true}}      make the engine die
+
+By default the file is really decoded, and each window of speech becomes "Window of N samples."
+With `--no-decoding` any bytes will do, and the text is the file's sha256.
+With `--journal FILE` each engine call appends lines of JSON: start, then done or aborted.
+"""
+
+import argparse
+import asyncio
+import contextvars
+import json
+import os
+import time
+
+from reelmill.tasks.logs import current_job
+from reelmill.tasks.result import Segment
+from reelmill.tasks.settings import Settings
+from reelmill.worker.celery_app import create_app
+from reelmill.worker.engines.protocol import EngineDied
+from reelmill.worker.hardware import Hardware
+from reelmill.worker.models.protocol import Heard, Models, Phrase
+from reelmill.worker.speech.transcribing import Transcriber
+
+orders = contextvars.ContextVar("orders", default=None)
+
+
+class FakeSpeech:
+    name = revision = "fake"
+    gives_embeds = dead = False
+
+    def __init__(self, journal=None):
+        self.engine, self.journal = self, journal
+
+    def check(self, spec):
+        return spec.language or "en"
+
+    async def hear(self, samples, how):
+        await self.work()
+        phrase = Phrase(0, len(samples) / 16000, f"Window of {len(samples)} samples.")
+        return Heard([phrase], "en", False, 5)
+
+    async def work(self):
+        self.note("start")
+        try:
+            self.dead = self.dead or (orders.get() or {}).get("kill", False)
+            await asyncio.sleep((orders.get() or {}).get("seconds", 0))
+        except asyncio.CancelledError:
+            self.note("aborted")
+            raise
+        if self.dead:
+            raise EngineDied
+        self.note("done")
+
+    def note(self, event):
+        if self.journal:
+            line = {"event": event, "job": current_job.get(), "pid": os.getpid(), "at": time.time()}
+            with open(self.journal, "a") as file:  # noqa: PTH123
+                file.write(json.dumps(line) + "\n")
+
+    async def close(self):
+        pass
+
+
+def fake_app(settings, decoding=True, journal=None):
+    speech, really_run = FakeSpeech(journal), Transcriber.run
+
+    async def run(transcriber, attempt):
+        orders.set(attempt.spec.metadata.get("fake", {}))
+        if attempt.record.info.attempts <= orders.get().get("crashes", 0):
+            raise RuntimeError("the fake engine was told to crash")
+        if decoding:
+            return await really_run(transcriber, attempt)
+        await speech.work()
+        attempt.result.text, attempt.result.duration = attempt.content, 1.0
+        attempt.result.segments = [Segment(0, 1, attempt.content)]
+        attempt.result.language, attempt.result.finish_reason = "en", "stop"
+        return None
+
+    async def load(settings, tasks):
+        return Models(Hardware.of(settings, cuda=False), speech, None)
+
+    Transcriber.run = run
+    return create_app(settings, load)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--no-decoding", action="store_true")
+    parser.add_argument("--journal")
+    given = parser.parse_args()
+    app = fake_app(Settings.read(), not given.no_decoding, given.journal)
+    app.start(["--quiet", "worker", "--loglevel", "INFO"])
+
+
+if __name__ == "__main__":
+    main()
