@@ -18,6 +18,7 @@ from reelmill.tasks.errors import JobNotFound, Unavailable
 from reelmill.tasks.order import JobInfo
 
 EVENT_STREAM = "text/event-stream"
+EVENT = {"type": "object", "properties": {"event": TEXT, "data": TEXT}}
 POLL_SECONDS = 0.25
 QUIET_SECONDS = 15  # then a comment, so that no proxy closes the connection
 
@@ -28,7 +29,7 @@ def event(data: Any, name: str | None = None) -> bytes:
     return head + b"data: " + msgspec.json.encode(data) + b"\n\n"
 
 
-@get("/v1/jobs/{id:str}/events", contract=Contract({EVENT_STREAM: TEXT}, (404,)))
+@get("/v1/jobs/{id:str}/events", contract=Contract({EVENT_STREAM: EVENT}, (404,)))
 async def follow_job(request: Call) -> Stream:
     """The job as it stands, then each change, until it ends."""
     info = await request.run(request.desk.info, request.named)

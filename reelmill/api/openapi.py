@@ -20,7 +20,7 @@ from reelmill.api.call import JSON, MSGPACK, Call
 from reelmill.tasks.wire import Refused
 
 Schema = dict[str, Any]
-Content = Mapping[str, Any]  # media type -> a type, a schema, or a function that makes a schema
+Content = Mapping[str, Any]  # media type -> a type or a schema
 SchemaOf = Callable[[Any], Schema]
 
 TEXT, BINARY = {"type": "string"}, {"type": "string", "format": "binary"}
@@ -51,8 +51,6 @@ def document(app: Litestar) -> Schema:
     def schema_of(shape: Any) -> Schema:
         if isinstance(shape, dict):
             return shape
-        if inspect.isfunction(shape):
-            return shape(schema_of)
         (schema,), found = msgspec.json.schema_components(
             [shape], ref_template="#/components/schemas/{name}"
         )
@@ -66,6 +64,9 @@ def document(app: Litestar) -> Schema:
                 (method,) = handler.http_methods
                 operation = _operation(route.path_format, handler, schema_of)
                 paths.setdefault(route.path_format, {})[method.lower()] = operation
+    if spec := schemas.get("JobSpec"):  # over HTTP neither can be a path
+        spec["properties"]["input"]["pattern"] = r"^(s3://|https?://|upload:)[^\x00]+$"
+        schemas["Output"]["properties"]["to"]["pattern"] = r"^s3://[^\x00]+$"
     bearer = {"token": {"type": "http", "scheme": "bearer"}}
     return {
         "openapi": "3.1.0",

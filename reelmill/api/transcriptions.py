@@ -13,7 +13,7 @@ import msgspec
 from litestar import Response, post
 
 from reelmill.api.call import JSON, Call, naming_the_field
-from reelmill.api.events import EVENT_STREAM, event
+from reelmill.api.events import EVENT, EVENT_STREAM, event
 from reelmill.api.intake import accept, checked_spec
 from reelmill.api.openapi import BINARY, TEXT, Contract, inline
 from reelmill.api.problems import Refusal
@@ -42,8 +42,8 @@ class Options(msgspec.Struct, forbid_unknown_fields=True):
 
 _OPTIONS = inline(Options)
 _BODY = {**_OPTIONS, "properties": {**_OPTIONS["properties"], "file": BINARY}, "required": ["file"]}
-_TEXTS = [EVENT_STREAM, *(FORMATS[name].media_type for name in ("text", "srt", "vtt"))]
-_ANSWER = {JSON: {"type": "object", "required": ["text"]}, **dict.fromkeys(_TEXTS, TEXT)}
+_TEXTS = {FORMATS[name].media_type: TEXT for name in ("text", "srt", "vtt")}
+_ANSWER = {JSON: {"type": "object", "required": ["text"]}, EVENT_STREAM: EVENT, **_TEXTS}
 
 
 @post(

@@ -23,7 +23,7 @@ from kombu.utils import json
 
 from reelmill.tasks.celery_reply import REPLY_KIND, Reply
 from reelmill.tasks.client import Client
-from reelmill.tasks.errors import QueueFull, ReelmillError, Unavailable, WrongState
+from reelmill.tasks.errors import JobNotFound, QueueFull, ReelmillError, Unavailable, WrongState
 from reelmill.tasks.link import Link, RedisLink
 from reelmill.tasks.result import Result, Status
 from reelmill.tasks.submission import Submission
@@ -98,7 +98,10 @@ def _resume(task: Any, link: Link, job_id: str) -> dict[str, Any]:
     remembers = not isinstance(task.backend, DisabledBackend)
     if remembers and task.backend.get_state(task.request.id) in states.READY_STATES:
         raise Ignore
-    return _outcome(link.result(job_id))
+    try:
+        return _outcome(link.result(job_id))
+    except JobNotFound:
+        raise TaskFailed(job_id, "deleted", "The job was deleted, or has expired.") from None
 
 
 def _outcome(result: Result) -> dict[str, Any]:
@@ -119,6 +122,7 @@ def _reply(task: Any, job_id: str, link: RedisLink) -> Reply:
         recorder = _Recorder(connection)
         _second_run(task, job_id).apply_async(producer=recorder)
     broker = conf.broker_write_url or conf.broker_url or "amqp://"
+    broker = broker if isinstance(broker, str) else ";".join(broker)
     arguments = {
         "transport_options": conf.broker_transport_options,
         "ssl": conf.broker_use_ssl,

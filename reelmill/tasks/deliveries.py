@@ -31,7 +31,7 @@ __all__ = ["Courier", "copy_to_output"]
 
 log = logging.getLogger(__name__)
 
-THREADS = {"output": 16, "webhook": 32, REPLY_KIND: 8}  # at most; none while nothing is due
+THREADS = {"output": 16, "webhook": 32, REPLY_KIND: 16}  # at most; none while nothing is due
 PER_DESTINATION = 8
 LONGEST_PAUSE = {"output": 300.0, "webhook": 3600.0, REPLY_KIND: 60.0}  # seconds between tries
 CLOSE_SECONDS = 5.0
@@ -172,7 +172,9 @@ def _destination(kind: str, record: Record) -> str:
     spec = record.order.spec
     if kind == "webhook":
         return urlsplit(spec.webhook or "").netloc
-    return spec.output.to if kind == "output" and spec.output else kind
+    if kind == "output" and spec.output:
+        return spec.output.to
+    return f"broker {record.order.replies[kind].get('broker')}"
 
 
 def _age(record: Record) -> float:

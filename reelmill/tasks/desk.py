@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec.structs import replace
 
 from reelmill.tasks import pinning
+from reelmill.tasks.celery_reply import REPLY_KIND, send_reply
 from reelmill.tasks.errors import (
     IdempotencyConflict,
     InvalidSpec,
@@ -190,7 +191,12 @@ class Desk:
         return self.info(job_id)
 
     def delete(self, job_id: str) -> None:
-        self.ledger.delete(self.info(job_id).id)
+        record = self.record(job_id)
+        self.ledger.delete(job_id)
+        reply = record.info.deliveries.get(REPLY_KIND)
+        if reply and reply.status != "delivered":  # its outbox entry is gone, but a task waits
+            with contextlib.suppress(Exception):
+                send_reply(record.order.replies[REPLY_KIND], self.ledger.settings.redis_url)
         with contextlib.suppress(Unavailable):  # a worker's sweep removes it later
             self.store.delete(job_folder(job_id))
 

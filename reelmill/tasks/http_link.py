@@ -192,7 +192,7 @@ def _opened(content: str | BinaryIO, rewindable: bool) -> Iterator[BinaryIO]:
 
 def _form(boundary: str, spec: bytes, file: BinaryIO, name: str) -> Iterator[bytes]:
     """The spec goes first, so that the server can refuse it before it stores the file."""
-    escapes = {'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "\\\\"}
+    escapes = {'"': "%22", "\r": "%0D", "\n": "%0A"}
     name = PurePosixPath(pinning.printable(name)).name.translate(str.maketrans(escapes))
     part = f"--{boundary}\r\nContent-Disposition: form-data; name="
     yield f'{part}"spec"\r\n\r\n'.encode() + spec

@@ -1,0 +1,156 @@
+"""Accepted jobs a second, and the memory that an upload adds: `python -m benchmarks.api`.
+
+One `reelmill api` process with a token and its request log on, and Redis with AOF. The load comes
+from this process. The bare route is Litestar's, under the same server, answering a constant.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import re
+import socket
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from reelmill import Client
+from reelmill.tasks.desk import Desk
+from reelmill.tasks.settings import Settings
+from tests.loopback import LOOPBACK_ONLY
+from tests.servers import Redis, Server, free_port
+
+CONNECTIONS = 32
+BODY = b'{"input": "https://media.invalid/talk.mp3", "language": "en", "metadata": {"call": 1}}'
+REQUEST = (
+    b"POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer token\r\n"
+    b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
+)
+
+
+def serve_bare(port):
+    from litestar import Litestar, Request, post
+
+    from reelmill.api.server import server_of
+
+    @post("/v1/jobs", status_code=202)
+    async def bare(request: Request) -> dict[str, str]:
+        await request.body()
+        return {"id": "0" * 32, "status": "queued"}
+
+    app = Litestar([bare], openapi_config=None, logging_config=None)
+    server_of(app).run([socket.create_server(("127.0.0.1", port))])
+
+
+def api_of(settings):
+    os.environ.update(settings.as_environment(), REELMILL_API_TOKENS="ann:token")
+    port = free_port()
+    return Server([sys.executable, "-m", "reelmill", "api", "--port", str(port)], port)
+
+
+async def load(port, seconds):
+    """Gives how many requests were accepted, and in what time."""
+
+    async def connection():
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        accepted = 0
+        while time.monotonic() < start + seconds:
+            writer.write(REQUEST)
+            head = await reader.readuntil(b"\r\n\r\n")
+            assert head.startswith(b"HTTP/1.1 202"), head
+            await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+            accepted += 1
+        writer.close()
+        return accepted
+
+    start = time.monotonic()
+    counts = await asyncio.gather(*(connection() for _ in range(CONNECTIONS)))
+    return sum(counts), time.monotonic() - start
+
+
+def measure_rate(settings, seconds, rounds):
+    port = free_port()
+    bare = Server([sys.executable, "-m", "benchmarks.api", "--bare", str(port)], port)
+    with api_of(settings) as api, bare:
+        runs = {api: [], bare: []}
+        for length in [1, *[seconds] * rounds]:  # the first round warms up
+            for server, done in runs.items():
+                done.append(asyncio.run(load(server.port, length)))
+    assert Desk.open(settings).counts()["queued"] == sum(count for count, _ in runs[api])
+    medians = []
+    for name, server in (("accepted jobs", api), ("bare route", bare)):
+        rates = [count / elapsed for count, elapsed in runs[server][1:]]
+        medians.append(statistics.median(rates))
+        print(f"{name}: {medians[-1]:,.0f} a second ({min(rates):,.0f} to {max(rates):,.0f})")
+    print(f"ratio: {medians[0] / medians[1]:.2f}")
+
+
+class Filler:
+    """A file of this size that takes no space."""
+
+    def __init__(self, size):
+        self._left, self._block = size, os.urandom(1 << 20)
+
+    def read(self, size):
+        chunk = self._block[: min(size, self._left)]
+        self._left -= len(chunk)
+        return chunk
+
+
+def megabytes(server, field):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024 / 1e6
+
+
+def measure_upload(settings, size):
+    with api_of(settings) as api, Client(f"http://127.0.0.1:{api.port}", token="token") as client:
+        client.submit(b"warms up")
+        before, start = megabytes(api, "VmRSS"), time.monotonic()
+        job = client.submit(Filler(size))
+        seconds, added = time.monotonic() - start, megabytes(api, "VmHWM") - before
+        (stored,) = Desk.open(settings).store.entries(f"jobs/{job.id}/")
+    assert stored.size == size
+    place = "S3" if settings.store else "a folder"
+    print(f"{size / 1e9:.2f} GB to {place}: peak {added:.0f} MB above {before:.0f} MB", end=", ")
+    print(f"{size / 1e6 / seconds:.0f} MB/s")
+
+
+@contextlib.contextmanager
+def s3_store(folder):
+    from reelmill.tasks.stores.s3 import s3_client
+    from tests.seaweedfs import SeaweedFS, using
+
+    with SeaweedFS(folder) as server, using(server):
+        s3_client().create_bucket(Bucket="media")
+        yield "s3://media/store"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["rate", "upload"])
+    parser.add_argument("--seconds", type=float, default=4, help="of each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--bytes", type=int, default=2 << 30)
+    parser.add_argument("--s3", action="store_true", help="store on SeaweedFS, not in a folder")
+    parser.add_argument("--bare", type=int, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.bare:
+        serve_bare(options.bare)
+        return
+    os.environ.update(LOOPBACK_ONLY)
+    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f} at the start")
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        redis = stack.enter_context(Redis(folder))
+        store = stack.enter_context(s3_store(folder)) if options.s3 else None
+        settings = Settings(home=str(folder), redis_url=redis.url, store=store)
+        if options.only != "upload":
+            measure_rate(settings, options.seconds, options.rounds)
+        if options.only != "rate":
+            measure_upload(settings, options.bytes)
+
+
+if __name__ == "__main__":
+    main()

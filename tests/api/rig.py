@@ -1,0 +1,134 @@
+"""The API on a loopback port, and the worker's part played straight on the ledger."""
+
+import contextlib
+import http.server
+import os
+import socket
+import threading
+import time
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from reelmill.api.app import create_app
+from reelmill.api.server import server_of
+from reelmill.api.settings import ApiSettings
+from reelmill.tasks.desk import Desk
+from reelmill.tasks.errors import Unavailable
+from reelmill.tasks.ledger import Lease
+from reelmill.tasks.order import input_key, job_folder
+from reelmill.tasks.result import Error, Segment, Status
+from tests.needs import ROOT
+from tests.servers import wait_until
+
+SECRET = "whsec_" + "c2VjcmV0" * 4
+URL = "https://media.invalid/talk.mp3"  # never fetched: nothing here reads an input's URL
+GOLDEN = ROOT / "tests" / "golden"
+
+
+@contextlib.contextmanager
+def serving(settings, **api):
+    server = server_of(create_app(settings, ApiSettings(**api)))
+    server.config.timeout_graceful_shutdown = 1
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        wait_until(lambda: server.started)
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join(10)
+
+
+def environment(settings, **more):
+    return os.environ | settings.as_environment() | {"PYTHONPATH": str(ROOT)} | more
+
+
+class StandIn:
+    """Ends jobs as a worker would. An upload's text is its content; `bad` is unreadable."""
+
+    def __init__(self, settings):
+        self.desk = Desk.open(settings)
+
+    def finish(self, job_id, text=None):
+        if (record := self.desk.ledger.claim(job_id, "stand-in")) is None:
+            return
+        if text is None:
+            text = (self.desk.store.get(input_key(job_id)) or b"hello").decode(errors="replace")
+        error = Error("unreadable_media", "This is no recording.") if text == "bad" else None
+        result = replace(
+            record.blank_result(),
+            status="failed" if error else "succeeded",
+            finished_at=datetime.now(UTC),
+            text="" if error else text,
+            language="en",
+            duration=1.5,
+            segments=[] if error else [Segment(0.0, 1.5, text)],
+            error=error,
+        )
+        key = f"{job_folder(job_id)}result.{record.info.attempts}"
+        self.desk.store.put(key, result.to_msgpack())
+        self.desk.ledger.finish(Lease(job_id, record.info.attempts), key, error)
+
+    def finish_all(self):
+        with contextlib.suppress(Unavailable):
+            for record in self.desk.walk(status=Status.QUEUED):
+                self.finish(record.info.id)
+
+    def working(self):
+        return repeating(self.finish_all)
+
+    def stored(self):
+        return [entry.key for entry in self.desk.store.entries("jobs/")]
+
+
+@contextlib.contextmanager
+def repeating(action):
+    stop = threading.Event()
+
+    def repeat():
+        while not stop.wait(0.02):
+            action()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@contextlib.contextmanager
+def receiver(answer=lambda request: 204):
+    """A web server on loopback. `answer` gives a status, or a status and headers."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.time = time.monotonic()
+            server.requests.append(self)
+            status, headers = reply if isinstance(reply := answer(self), tuple) else (reply, {})
+            with contextlib.suppress(OSError):
+                self.send_response(status)
+                for name, value in {"Content-Length": "0", **headers}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+
+        do_GET = do_POST
+
+        def log_message(self, *_):
+            pass
+
+    class Server(http.server.ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

@@ -1,0 +1,68 @@
+import openai
+import pytest
+from openai.types.audio import TranscriptionVerbose
+
+from tests.servers import wait_until
+
+
+@pytest.fixture
+def transcribe(start):
+    url = start(api_tokens="ann:token-a").base_url
+    with openai.OpenAI(base_url=str(url.join("/v1")), api_key="token-a") as client:
+
+        def transcribe(content=b"good morning", **options):
+            create = client.with_options(**options.pop("client", {})).audio.transcriptions.create
+            return create(model="whisper-1", file=("a.wav", content), **options)
+
+        yield transcribe
+
+
+def test_the_official_client_reads_each_format(transcribe, worker):
+    with worker.working():
+        assert transcribe().text == "good morning"
+        assert transcribe(response_format="text") == "good morning\n"
+        srt = "1\n00:00:00,000 --> 00:00:01,500\ngood morning\n\n"
+        assert transcribe(response_format="srt") == srt
+        assert transcribe(response_format="vtt").startswith("WEBVTT\n\n00:00:00.000 --> ")
+        verbose = transcribe(response_format="verbose_json", timestamp_granularities=["segment"])
+        events = list(transcribe(stream=True))
+    (segment,) = TranscriptionVerbose.model_validate(verbose.to_dict()).segments
+    assert (verbose.duration, segment.end, segment.text) == (1.5, 1.5, "good morning")
+    assert (events[0].delta, events[1].text) == ("good morning", "good morning")
+
+
+def test_its_options_reach_the_job(transcribe, worker):
+    with worker.working():
+        answer = transcribe(language="de", prompt="Zoë, Reelmill", temperature=0.25)
+    spec = worker.desk.record(answer._request_id).order.spec
+    assert (spec.task, spec.language, spec.hints) == ("transcribe", "de", ("Zoë, Reelmill",))
+    assert spec.sampling.temperature == 0.25
+
+
+def test_what_we_cannot_honour_is_refused_by_name(transcribe, worker):
+    for name, value in {
+        "timestamp_granularities": ["word"],
+        "response_format": "diarized_json",
+        "include": ["logprobs"],
+        "temperature": 7,
+        "language": "x",
+    }.items():
+        with pytest.raises(openai.BadRequestError) as raised:
+            transcribe(**{name: value})
+        assert raised.value.param == name
+    with pytest.raises(openai.AuthenticationError):
+        transcribe(client={"api_key": "wrong"})
+    assert worker.stored() == []
+
+
+def test_a_bad_file_is_an_error_and_is_tried_once(transcribe, worker):
+    with worker.working(), pytest.raises(openai.BadRequestError) as raised:
+        transcribe(b"bad")
+    assert raised.value.code == "unreadable_media"
+    assert sum(worker.desk.counts().values()) == 1
+
+
+def test_a_caller_that_gives_up_cancels_its_job(transcribe, worker):
+    with pytest.raises(openai.APITimeoutError):
+        transcribe(client={"timeout": 1, "max_retries": 0})
+    assert wait_until(lambda: worker.desk.counts()["cancelled"]) == 1
