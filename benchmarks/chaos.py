@@ -1,0 +1,57 @@
+"""The long chaos run: `python -m benchmarks.chaos [--jobs N] [--seed N] [--without GUARD]`.
+
+Real Redis, Celery and SeaweedFS with the fake engine. Exit status 1 if the checker finds a fault.
+"""
+
+import argparse
+import collections
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from reelmill.tasks.stores.s3 import s3_client
+from tests.chaos.storm import FAULTS, Storm
+from tests.ledger.rigging import SWITCHES
+from tests.loopback import LOOPBACK_ONLY
+from tests.seaweedfs import SeaweedFS, using
+
+# For each 2,500 jobs. SeaweedFS needs a quarter of a minute to come back from a kill.
+ROUND = [
+    *FAULTS,
+    "kill_worker",
+    "kill_worker",
+    "freeze_worker",
+    "freeze_worker",
+    "kill_redis",
+    "cancel",
+]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=10_000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--without", choices=SWITCHES, help="take this guard out of the ledger")
+    given = parser.parse_args()
+    os.environ.update(LOOPBACK_ONLY)
+    faults, started = ROUND * max(given.jobs // 2500, 1), time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        (data := Path(folder, "s3")).mkdir()
+        with SeaweedFS(data) as s3, using(s3):
+            s3_client().create_bucket(Bucket="chaos")
+            with Storm(Path(folder), s3, "s3://chaos", given.seed, given.without) as storm:
+                outcome = storm.run(given.jobs, faults)
+    print(f"faults      {dict(collections.Counter(faults))}")
+    print(f"endings     {dict(outcome.endings)}")
+    print(f"run again   {outcome.run_again} jobs")
+    print(f"time        {time.monotonic() - started:.0f} s")
+    print(f"load        {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+    print(f"violations  {sum(map(len, outcome.violations.values()))}")
+    for kind, job_ids in outcome.violations.items():
+        print(f"  {kind}: {len(job_ids)}, such as {job_ids[0]}")
+    raise SystemExit(bool(outcome.violations))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,205 @@
+"""What the queue costs: `python -m benchmarks.queue [throughput] [backlog] [memory]`.
+
+throughput   jobs a second through one worker with the fake engine, beside bare Celery's empty jobs
+backlog      accept, claim and reap with a million jobs waiting, and with a thousand
+memory       the worker's resident memory over 50,000 jobs
+"""
+
+import argparse
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks import bare_celery
+from reelmill.tasks.desk import Desk, Staged
+from reelmill.tasks.ledger import Lease, Ledger
+from reelmill.tasks.order import DEFAULT_TENANT, new_id
+from reelmill.tasks.pinning import pin_file
+from reelmill.tasks.settings import Settings
+from reelmill.tasks.spec import parse_spec
+from tests.ledger.rigging import order_of, pop
+from tests.loopback import LOOPBACK_ONLY
+from tests.servers import Redis
+from tests.workers import FakeWorker
+
+CONCURRENCY = 64
+IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
+
+
+@contextlib.contextmanager
+def fresh(*redis_settings):
+    """The store is in memory where it can be, so that a disk's fsync is not what is measured."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(dir=IN_MEMORY) as home,
+        Redis(folder, *redis_settings) as redis,
+    ):
+        yield (
+            redis,
+            Settings(home=home, redis_url=redis.url, concurrency=CONCURRENCY, max_queued=10**7),
+        )
+
+
+def cpu_seconds(server):
+    return sum(psutil.Process(server.pid).cpu_times()[:2])
+
+
+def drain(left, jobs, worker, redis):
+    """Jobs a second, and CPU microseconds a job in the worker and in Redis, past the warm-up."""
+    marks = []
+    for share in (0.9, 0.1):
+        while (count := left()) > share * jobs:
+            assert worker.poll() is None, "the worker stopped"
+            time.sleep(0.05)
+        marks.append((-count, time.monotonic(), cpu_seconds(worker), cpu_seconds(redis.process)))
+    done, seconds, ours, theirs = (last - first for first, last in zip(*marks, strict=True))
+    return done / seconds, 1e6 * ours / done, 1e6 * theirs / done
+
+
+def celery_round(kind, jobs):
+    with fresh() as (redis, _), bare_celery.create_app(redis.url, kind == "tuned") as app:
+        for _ in range(jobs):
+            app.send_task("empty", [new_id()], ignore_result=True)
+        client = Ledger(Settings(redis_url=redis.url)).redis
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.bare_celery",
+            redis.url,
+            kind,
+            str(CONCURRENCY),
+        ]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as worker:
+            try:
+                return drain(lambda: client.llen("celery"), jobs, worker, redis)
+            finally:
+                worker.kill()
+
+
+def queue_jobs(settings, jobs):
+    (path := settings.home_folder / "a.wav").write_bytes(b"sound")
+    desk, spec, source = Desk.open(settings), parse_spec({"input": "any"}), pin_file(path, 100)
+    for _ in range(jobs):
+        desk.accept(spec, Staged(new_id(), source, "a"))
+    return desk
+
+
+def fake_worker(settings):
+    worker = FakeWorker(settings)
+    worker.command = ["tests.fakes", "--no-decoding"]  # without its journal
+    return worker
+
+
+def reelmill_round(jobs):
+    with fresh() as (redis, settings):
+        desk = queue_jobs(settings, jobs)
+        with fake_worker(settings) as worker:
+            return drain(lambda: jobs - desk.counts()["succeeded"], jobs, worker.process, redis)
+
+
+def throughput(given):
+    rounds = {
+        "Reelmill": lambda: reelmill_round(given.jobs),
+        "bare Celery": lambda: celery_round("default", given.jobs),
+        "bare Celery, ack_emulation off": lambda: celery_round("tuned", given.jobs),
+    }
+    turns = [[run() for run in rounds.values()] for _ in range(given.rounds)]
+    medians = [
+        list(map(statistics.median, zip(*each, strict=True))) for each in zip(*turns, strict=True)
+    ]
+    print(f"{'':32}{'jobs/s':>8}{'worker µs':>11}{'Redis µs':>10}{'our rate':>10}{'by CPU':>8}")
+    for name, (rate, worker, redis) in zip(rounds, medians, strict=True):
+        ratios = f"{medians[0][0] / rate:10.2f}{(worker + redis) / sum(medians[0][1:]):8.2f}"
+        print(f"{name:32}{rate:8.0f}{worker:11.0f}{redis:10.0f}{ratios}")
+
+
+def fill(ledger, jobs):
+    """The real script, with the arguments of a real call, sent a thousand at a time."""
+    script, calls, order = ledger._scripts["accept"], [], order_of()
+    ledger._scripts["accept"] = lambda args: calls.append(args) or ["accepted", ""]
+    for _ in range(jobs // 1000):
+        for _ in range(1000):
+            ledger.accept(new_id(), order, DEFAULT_TENANT, None, "a")
+        with ledger.redis.pipeline(transaction=False) as pipeline:
+            while calls:
+                script(args=calls.pop(), client=pipeline)
+            pipeline.execute()
+    ledger._scripts["accept"] = script
+
+
+def script_microseconds(ledger, calls):
+    """Redis's own count of its time, for each call."""
+    ledger.redis.config_resetstat()
+    for call, *arguments in calls:
+        call(*arguments)
+    return ledger.redis.info("commandstats")["cmdstat_evalsha"]["usec_per_call"]
+
+
+def costs(ledger, calls=50):
+    order = order_of()
+    accepts = [(ledger.accept, new_id(), order, DEFAULT_TENANT, None, "a") for _ in range(calls)]
+    found = {"accept": script_microseconds(ledger, accepts)}
+    ids = [pop(ledger) for _ in range(calls)]
+    found["claim"] = script_microseconds(ledger, [(ledger.claim, id_, "w") for id_ in ids])
+    found["reap"] = script_microseconds(ledger, [(ledger.reap,)] * calls)
+    found["finish"] = script_microseconds(
+        ledger, [(ledger.finish, Lease(id_, 1), "r") for id_ in ids]
+    )
+    return found
+
+
+def backlog(given):
+    plain = ("--appendonly", "no")  # a rewrite in the background would be all that we measured
+    with fresh(*plain) as (_, few), fresh(*plain) as (_, many):
+        ledgers = [Ledger(few), Ledger(many)]
+        fill(ledgers[0], 1000)
+        fill(ledgers[1], given.waiting)
+        memory = ledgers[1].redis.info("memory")["used_memory"] / given.waiting
+        turns = [[costs(ledger) for ledger in ledgers] for _ in range(60)]
+    print(f"{'µs in Redis, with waiting:':28}{1000:>10,}{given.waiting:>12,}{'ratio':>8}")
+    for name in turns[0][0]:
+        short, long = (statistics.median(turn[side][name] for turn in turns) for side in (0, 1))
+        print(f"{name:28}{short:10.0f}{long:12.0f}{long / short:8.2f}")
+    print(f"a waiting job takes {memory:.0f} bytes of Redis")
+
+
+def memory(given):
+    with fresh() as (_, settings):
+        desk = queue_jobs(settings, given.memory_jobs)
+        with fake_worker(settings) as worker:
+            for fifth in range(1, 6):
+                while (done := desk.counts()["succeeded"]) < given.memory_jobs * fifth // 5:
+                    assert worker.process.poll() is None, "the worker stopped"
+                    time.sleep(0.2)
+                resident = psutil.Process(worker.process.pid).memory_info().rss / 2**20
+                print(f"after {done:6} jobs  {resident:6.1f} MiB", flush=True)
+
+
+def main():
+    parts = {part.__name__: part for part in (throughput, backlog, memory)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART")
+    parser.add_argument("--jobs", type=int, default=5000, help="in a round of throughput")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--waiting", type=int, default=1_000_000)
+    parser.add_argument("--memory-jobs", type=int, default=50_000)
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()}")
+    os.environ.update(LOOPBACK_ONLY)
+    for name in given.parts or parts:
+        parts[name](given)
+        print(f"load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
