@@ -68,10 +68,10 @@ async def _lifespan(app: Litestar) -> AsyncIterator[None]:
     with contextlib.closing(app.state.service) as service:
         try:
             for risk in durability_risks(service.desk.ledger.redis):
-                log.warning("durability_risk: %s", risk)
+                log.warning("redis.not_durable", extra={"reason": risk})
         except redis.RedisError as error:
-            url = redact(service.settings.redis_url)
-            log.warning("durability_unknown: Redis at %s did not answer INFO: %s", url, error)
+            facts = {"url": redact(service.settings.redis_url), "reason": error}
+            log.warning("redis.not_checked", extra=facts)
         yield
 
 
@@ -98,8 +98,8 @@ def _behind_the_gate(app: ASGIApp) -> ASGIApp:
 
 def _log_request(scope: Any, tenant: str | None, status: int, seconds: float) -> None:
     """Never the query or a header, where a caller may have put a secret."""
-    line = "request %s %.100r status=%d tenant=%s ms=%.0f"
-    log.info(line, scope["method"], redact(scope["path"]), status, tenant, seconds * 1000)
+    facts = {"method": scope["method"], "path": scope["path"][:100], "status": status}
+    log.info("request.answered", extra=facts | {"tenant": tenant, "seconds": round(seconds, 4)})
 
 
 def _refuse(request: Call, error: Exception) -> Response:
@@ -107,7 +107,7 @@ def _refuse(request: Call, error: Exception) -> Response:
     status, problem = describe(error)
     headers = HEADERS.get(status, {}) | (getattr(error, "headers", None) or {})
     if status in (401, 403) and "desk" not in call.scope["state"]:
-        log.info("turned_away %s status=%d: %s", call.method, status, problem.code)
+        log.info("request.turned_away", extra={"method": call.method, "code": problem.code})
     if call.scope["path"] != transcriptions.PATH:
         return call.answer(Refused(problem), status, headers)
     # OpenAI's clients read `param` and `type`, expect 400, and would repeat a job that has failed.

@@ -31,7 +31,7 @@ class Refusal(ReelmillError):
 
 def describe(error: Exception) -> tuple[int, Problem]:
     if isinstance(error, Unavailable):  # its text names our hosts and folders
-        log.warning("unavailable: %s", redact(str(error)))
+        log.warning("request.unavailable", extra={"reason": redact(str(error))})
         return 503, Problem("unavailable", "Redis or the store is not available; try again")
     message, field = redact(str(error))[:2000], getattr(error, "field", None)
     field = field and redact(field)[:256]
@@ -43,5 +43,6 @@ def describe(error: Exception) -> tuple[int, Problem]:
     if isinstance(error, HTTPException) and error.status_code < 500:
         code = _ROUTING_CODES.get(error.status_code, "malformed")
         return error.status_code, Problem(code, redact(error.detail))
-    log.error("request_crashed\n%s", redact("".join(traceback.format_exception(error))))
+    trace = redact("".join(traceback.format_exception(error)))  # whatever handler logs it
+    log.error("request.crashed", extra={"trace": trace})
     return 500, Problem("internal", "the server failed; its log says why")

@@ -34,7 +34,7 @@ def serve(settings: Settings, api: ApiSettings, host: str, port: int) -> None:
         raise Unavailable(f"cannot listen on {host}, port {port}: {error.strerror}") from None
     with listener:
         name = f"[{host}]" if ":" in host else host
-        log.info("listening http://%s:%d", name, listener.getsockname()[1])
+        log.info("api.listening", extra={"url": f"http://{name}:{listener.getsockname()[1]}"})
         server_of(app).run([listener])
 
 

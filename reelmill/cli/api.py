@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 
 import click
 
 from reelmill.api.settings import ApiSettings
+from reelmill.tasks.logs import configure_logging
 from reelmill.tasks.settings import Settings
 
 
@@ -23,6 +25,6 @@ def api(host: str, port: int, quiet: bool) -> None:
     """
     from reelmill.api.server import serve
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("reelmill").setLevel(logging.WARNING if quiet else logging.INFO)
-    serve(Settings.read(), ApiSettings.read(), host, port)
+    configure_logging(logging.WARNING if quiet else logging.INFO)
+    with contextlib.suppress(KeyboardInterrupt):  # the server has stopped in good order by then
+        serve(Settings.read(), ApiSettings.read(), host, port)

@@ -114,7 +114,10 @@ class Courier:
             status = "failed" if stale or isinstance(error, JobError) else "pending"
             tries = record.info.deliveries[kind].tries
             pause = min(2.0 ** min(tries, 20), LONGEST_PAUSE[kind]) * random.uniform(0.5, 1)
-            log.warning("delivery_%s job=%s kind=%s: %s", status, record.info.id, kind, reason)
+            facts = {"job": record.info.id, "kind": kind, "reason": reason}
+            log.warning(
+                "delivery.failed" if status == "failed" else "delivery.delayed", extra=facts
+            )
             self._ledger.settle(record, kind, status, pause, reason)
         else:
             self._ledger.settle(record, kind, "delivered")

@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -153,7 +154,7 @@ def test_the_command_warns_of_a_forgetful_redis_and_shows_no_secret(settings, tm
         command = [sys.executable, "-m", "reelmill", "api", "--port", "0"]
         process = subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True)
         try:
-            url = next(line for line in process.stderr if "listening" in line).split()[-1]
+            url = json.loads(next(line for line in process.stderr if "listening" in line))["url"]
             headers = {"Authorization": "Bearer hush-hush"}
             with httpx.Client(base_url=url, headers=headers, trust_env=False) as api:
                 path = api.post("/v1/jobs", json={"input": signed}).headers["Location"]
@@ -168,7 +169,7 @@ def test_the_command_warns_of_a_forgetful_redis_and_shows_no_secret(settings, tm
             process.send_signal(signal.SIGTERM)
             log = process.communicate(timeout=30)[1]
     assert "appendonly yes" in log
-    assert "status=202 tenant=ann" in log
+    assert '"status": 202, "tenant": "ann"' in log
     assert "hush" not in log + "".join(answer.text for answer in answers)
 
 
@@ -179,5 +180,6 @@ def test_a_crash_is_logged_without_signatures_and_not_shown(api, monkeypatch, ca
     monkeypatch.setattr(Desk, "stage", crash)
     response = api.post("/v1/jobs", json={"input": f"{URL}?Signature=hush"})
     assert (response.status_code, response.json()["error"]["code"]) == (500, "internal")
-    assert "cannot pin" in caplog.text
-    assert "hush" not in caplog.text + response.text
+    (trace,) = [record.trace for record in caplog.records if record.msg == "request.crashed"]
+    assert "cannot pin" in trace
+    assert "hush" not in trace + response.text

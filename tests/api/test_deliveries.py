@@ -129,7 +129,8 @@ def test_a_webhook_is_signed_and_retried_across_a_restart(client, worker, courie
         assert (event["type"], event["data"]["text"]) == ("job.succeeded", "grüß")
     with pytest.raises(WebhookVerificationError):
         Webhook(tenant_secret(SECRET, "bob")).verify(second.body, dict(second.headers))
-    assert "hush" not in caplog.text
+    (line,) = [vars(record) for record in caplog.records if record.msg == "delivery.delayed"]
+    assert "hush" not in str(line)
 
 
 def test_a_delivery_that_a_dead_worker_took_is_made_by_another(client, worker, courier):
