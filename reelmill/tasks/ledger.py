@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import heapq
+import itertools
 import secrets
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -26,6 +27,12 @@ SWEEP = 200  # entries that one script handles, so that none blocks Redis for lo
 class Lease(NamedTuple):
     job_id: str
     attempt: int
+
+
+class Ending(NamedTuple):
+    lease: Lease
+    result_key: str | None
+    error: Error | None
 
 
 class Ledger:
@@ -62,8 +69,20 @@ class Ledger:
 
     def claim(self, job_id: str, worker: str, token: str | None = None) -> Record | None:
         """None when the job is not waiting. Pass the same `token` when a call is repeated."""
-        flat = self._run("claim", job_id, token or secrets.token_hex(8), worker, self._lease)
-        return _record(job_id, dict(zip(flat[::2], flat[1::2], strict=True)))
+        return self.claim_many([(job_id, token or secrets.token_hex(8))], worker)[0]
+
+    def claim_many(self, claims: Sequence[tuple[str, str]], worker: str) -> list[Record | None]:
+        """One to `SWEEP` pairs of job id and token. A newer release's job is left to its like."""
+        reply = self._run("claim", worker, self._lease, *itertools.chain(*claims))
+        records = []
+        for (job_id, _), flat in zip(claims, msgspec.json.decode(reply), strict=True):
+            fields = dict(zip(flat[::2], flat[1::2], strict=True)) if flat else {}
+            try:
+                records.append(_record(job_id, fields))
+            except Unavailable:
+                self.release(Lease(job_id, int(fields["attempt"])), self.settings.lease_seconds)
+                records.append(None)
+        return records
 
     def beat(self, progress: dict[Lease, float]) -> list[Lease]:
         """Renew these leases. Gives those that are lost: cancelled, deleted or reaped."""
@@ -76,9 +95,16 @@ class Ledger:
 
     def finish(self, lease: Lease, result_key: str | None, error: Error | None = None) -> bool:
         """False when the attempt no longer holds the job; then nothing has changed."""
-        status = Status.FAILED if error else Status.SUCCEEDED
-        code, message = (error.code, error.message) if error else ("", "")
-        return bool(self._run("finish", *lease, status.value, result_key or "", code, message))
+        return self.finish_many([Ending(lease, result_key, error)])[0]
+
+    def finish_many(self, endings: Sequence[Ending]) -> list[bool]:
+        """Up to `SWEEP` of them."""
+        arguments: list[Any] = []
+        for lease, result_key, error in endings:
+            status = Status.FAILED if error else Status.SUCCEEDED
+            code, message = (error.code, error.message) if error else ("", "")
+            arguments += [*lease, status.value, result_key or "", code, message]
+        return [bool(committed) for committed in self._run("finish", *arguments)]
 
     def release(
         self, lease: Lease, delay: float = 0, why: JobError | None = None, *, costly: bool = False

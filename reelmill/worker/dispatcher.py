@@ -5,24 +5,26 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import logging
 import random
 import secrets
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from reelmill.tasks.connection import durability_risks, reaching
 from reelmill.tasks.errors import JobError, PassingFault, Unavailable
-from reelmill.tasks.ledger import Lease, Ledger
+from reelmill.tasks.ledger import Ending, Lease, Ledger
 from reelmill.tasks.logs import current_job
-from reelmill.tasks.order import job_folder
+from reelmill.tasks.order import Record, job_folder
 from reelmill.tasks.result import Result
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.stores import open_store
 from reelmill.worker.attempt import Attempt
+from reelmill.worker.clerk import Clerk
 from reelmill.worker.engines.protocol import EngineDied
 from reelmill.worker.hardware import Hardware
 from reelmill.worker.housekeeping import Housekeeping
@@ -41,11 +43,19 @@ class Dispatcher:
     """`work` is called from Celery's threads. One asyncio loop on its own thread runs the jobs."""
 
     def __init__(self, settings: Settings, name: str, give_up: Callable[[], None]) -> None:
-        self._settings, self._name, self._give_up = settings, name, give_up
+        self._settings, self._give_up = settings, give_up
         self._ledger, self._store = Ledger(settings), open_store(settings.store_url)
         self._leases = Leases(self._ledger)
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(64, "blocking"))
+        # Threads of their own, because a store that hangs can take all of the others.
+        self._ledger_threads = concurrent.futures.ThreadPoolExecutor(8, "ledger")
+        self._claims: Clerk[tuple[str, str], Record | None] = Clerk(
+            lambda claims: self._insisting(self._ledger.claim_many, claims, name)
+        )
+        self._endings: Clerk[Ending, bool] = Clerk(
+            lambda endings: self._insisting(self._ledger.finish_many, endings)
+        )
         self._draining = False
         self._stop_at = float("inf")
         self.broken: str | None = None
@@ -61,21 +71,7 @@ class Dispatcher:
         return self._pipeline.models.hardware
 
     def work(self, job_id: str) -> None:
-        token = secrets.token_hex(8)
-        record = self._insisting(lambda: self._ledger.claim(job_id, self._name, token))
-        if record is None:
-            return
-        lease, attempt = Lease(job_id, record.attempt), Attempt(record, self._store)
-        current_job.set(job_id)
-        try:
-            if self._draining:
-                self._insisting(lambda: self._ledger.release(lease))
-                return
-            future = asyncio.run_coroutine_threadsafe(self._produce(attempt), self._loop)
-            with self._leases.holding(lease, attempt, future.cancel):
-                self._insisting(self._verdict(lease, future))
-        finally:
-            current_job.set(None)
+        self._run(self._attend(job_id))
 
     def drain(self, seconds: float | None = None) -> None:
         """Take no more jobs. Those still running after the drain time are handed back."""
@@ -90,9 +86,27 @@ class Dispatcher:
         self._leases.close()
         self._run(self._pipeline.close())
 
+    async def _attend(self, job_id: str) -> None:
+        record = await self._claims.ask((job_id, secrets.token_hex(8)))
+        if record is None:
+            return
+        lease, attempt = Lease(job_id, record.attempt), Attempt(record, self._store)
+        current_job.set(job_id)
+        if self._draining:
+            await self._insisting(self._ledger.release, lease)
+            return
+        work = asyncio.create_task(self._produce(attempt))
+        outcome = asyncio.shield(work)  # a stopped job goes back without waiting for its clean-up
+
+        def stop() -> None:
+            if outcome.cancel():
+                work.cancel()
+
+        with self._leases.holding(lease, attempt, lambda: self._loop.call_soon_threadsafe(stop)):
+            await self._conclude(lease, outcome)
+
     async def _produce(self, attempt: Attempt) -> tuple[Result, str]:
         """Each attempt stores under its own key. Finished work waits out a store's outage."""
-        current_job.set(attempt.id)
         log.info("job.started", extra={"task": attempt.result.task})
         result = await self._pipeline.run(attempt)
         result.finished_at = datetime.now(UTC)
@@ -103,36 +117,36 @@ class Dispatcher:
         await patiently(self._store.put, key, data)
         return result, key
 
-    def _verdict(
-        self, lease: Lease, future: concurrent.futures.Future[tuple[Result, str]]
-    ) -> Callable[[], object]:
-        """Waits for the attempt, and gives the call that records its end."""
+    async def _conclude(self, lease: Lease, outcome: Awaitable[tuple[Result, str]]) -> None:
+        """Waits for the attempt, and records its end."""
         back_off = min(2 ** min(lease.attempt - 2, 10), LONGEST_BACK_OFF) * random.uniform(0.8, 1.2)
+        release = functools.partial(self._insisting, self._ledger.release, lease)
         try:
-            result, key = future.result()
-        except concurrent.futures.CancelledError:  # drained, or no longer ours
+            result, key = await outcome
+        except asyncio.CancelledError:  # drained, or no longer ours
             log.info("job.stopped")
-            return lambda: self._ledger.release(lease)
+            await release()
         except Unavailable as error:
             log.warning("job.delayed", extra={"reason": error, "seconds": round(back_off, 1)})
-            outage = JobError("unavailable", f"Waiting, because {error}")
-            return lambda: self._ledger.release(lease, back_off, outage)
+            await release(back_off, JobError("unavailable", f"Waiting, because {error}"))
         except Exception as error:
             if isinstance(error, EngineDied):
                 self._break_down(str(error))
             fault = error if isinstance(error, PassingFault) else _internal(error)
             log.warning("job.attempt_failed", extra={"code": fault.code, "reason": fault})
-            return lambda: self._ledger.release(lease, back_off, fault, costly=True)
-        return lambda: self._commit(lease, result, key)
+            await release(back_off, fault, costly=True)
+        else:
+            await self._commit(lease, result, key)
 
-    def _commit(self, lease: Lease, result: Result, key: str) -> None:
-        if self._ledger.finish(lease, key, result.error):
+    async def _commit(self, lease: Lease, result: Result, key: str) -> None:
+        committed = await self._endings.ask(Ending(lease, key, result.error))
+        if committed:
             facts = {"code": result.error.code} if result.error else {}
             log.info(f"job.{result.status}", extra=facts | {"seconds": result.timings["total"]})
-            return
-        log.info("job.fenced")
-        with contextlib.suppress(Unavailable):
-            self._store.delete(key)
+        elif committed is False:  # with no answer, the result may be the job's
+            log.info("job.fenced")
+            with contextlib.suppress(Unavailable):
+                await asyncio.to_thread(self._store.delete, key)
 
     async def _watch_engines(self) -> None:
         while not self._pipeline.models.dead:
@@ -146,15 +160,16 @@ class Dispatcher:
             self.drain(1)  # jobs that were in the engine first learn of it, and pay their attempt
             self._give_up()
 
-    def _insisting(self, call: Callable[[], T]) -> T | None:
+    async def _insisting(self, call: Callable[..., T], *arguments: Any, **named: Any) -> T | None:
         """Rides out a Redis restart. A worker that must stop leaves the rest to the reaper."""
+        bound = functools.partial(call, *arguments, **named)
         while True:
             try:
-                return call()
+                return await self._loop.run_in_executor(self._ledger_threads, bound)
             except Unavailable:
                 if time.monotonic() > self._stop_at + 2:
                     return None
-                time.sleep(REDIS_RETRY_SECONDS)
+                await asyncio.sleep(REDIS_RETRY_SECONDS)
 
     def _warn_about_redis(self) -> None:
         try:

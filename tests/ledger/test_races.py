@@ -5,8 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from reelmill.tasks.errors import QueueFull, Unavailable
-from reelmill.tasks.ledger import Lease, Ledger
+from reelmill.tasks.ledger import Ending, Lease, Ledger
 from reelmill.tasks.order import new_id
+from reelmill.tasks.result import Error
 from tests.ledger.rigging import RiggedLedger, accept, pop, queues
 from tests.servers import Redis
 
@@ -165,3 +166,16 @@ def test_an_accepted_job_survives_a_killed_redis(settings, tmp_path):
         redis.start()
         assert pop(ledger) == job_id
         assert ledger.claim(job_id, "worker").info.attempts == 1
+
+
+def test_each_job_in_one_call_gets_its_own_answer(ledger):
+    first, cancelled, newer, last = (accept(ledger) for _ in range(4))
+    ledger.cancel(cancelled)
+    ledger.redis.hset(f"{ledger.prefix}job:{newer}", "order", '{"version": 1000}')
+    claims = [(job_id, new_id()) for job_id in (first, cancelled, newer, first, "gone", last)]
+    claimed = [record and record.info.id for record in ledger.claim_many(claims, "worker")]
+    assert claimed == [first, None, None, None, None, last]
+    error = Error("no_audio", "Still/leer ü.")
+    endings = [Ending(Lease(first, 2), "a", None), Ending(Lease(last, 1), "b", error)]
+    assert ledger.finish_many(endings) == [False, True]
+    assert ledger.statuses([first, newer, last]) == ["running", "queued", "failed"]
