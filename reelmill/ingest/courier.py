@@ -14,10 +14,10 @@ from reelmill.ingest.intake import outbox_kind
 from reelmill.ingest.outbox import Outbox
 from reelmill.ingest.versions import State, Versions
 from reelmill.tasks.desk import Desk
-from reelmill.tasks.errors import JobNotFound, Unavailable
+from reelmill.tasks.errors import InvalidSettings, JobNotFound, Unavailable
 from reelmill.tasks.formats import ERROR_EXTENSION, FORMATS, FileFormat
 from reelmill.tasks.order import Record
-from reelmill.tasks.patience import Patience
+from reelmill.tasks.patience import Patience, Stopped
 from reelmill.tasks.result import Status
 
 log = logging.getLogger(__name__)
@@ -48,11 +48,13 @@ class Courier:
             self._bring_up_to_date(key, record)
         except JobNotFound:
             return
-        except Unavailable as error:
-            delay = min(
-                0.5 * 2 ** min(record.info.deliveries[self._kind].tries, 9), LONGEST_BACK_OFF
-            )
-            log.warning("watch.outputs_delayed", extra={"key": key, "reason": error})
+        except (Stopped, InvalidSettings):
+            raise
+        except Exception as error:  # one damaged result must not end the watcher
+            tries = record.info.deliveries[self._kind].tries
+            delay = min(0.5 * 2 ** min(tries, 9), LONGEST_BACK_OFF)
+            facts, unforeseen = {"key": key, "reason": error}, not isinstance(error, Unavailable)
+            log.warning("watch.outputs_delayed", extra=facts, exc_info=unforeseen and not tries)
             self._patiently(self._ledger.settle, record, self._kind, "pending", delay, str(error))
         else:
             self._patiently(self._ledger.settle, record, self._kind, "delivered")

@@ -44,7 +44,9 @@ class Scanner:
         """`ours` are addresses that we write to; they may lie inside the inbox."""
         self._inbox, self._outbox, self._versions = inbox, outbox, versions
         self._defaults, self._patiently, self._threads = defaults, patiently, threads
-        self._ours = tuple(as_prefix(url) for url in ours if url.startswith(inbox.url))
+        self._ours = tuple(
+            as_prefix(url) for url in ours if url.removeprefix(inbox.url) not in (url, "")
+        )
         self._intake = Intake(desk, inbox, versions, patiently)
         self.complaints = Complaints(inbox, outbox, versions, patiently)
         self.unnamable: set[str] = set()

@@ -66,7 +66,7 @@ class Watcher:
         self.versions = versions = Versions(desk.ledger, self.inbox.url, self.outbox.url)
         self.scanner = Scanner(
             desk, self.inbox, self.outbox, versions, options, patiently, self._intake_threads,
-            ours=[self.outbox.url, store],
+            ours=[self.outbox.url, store, str(desk.ledger.settings.home_folder.resolve())],
         )  # fmt: skip
         self._courier = Courier(desk, self.inbox, self.outbox, versions, patiently)
         self._rescans: queue.SimpleQueue[str] = queue.SimpleQueue()

@@ -219,6 +219,19 @@ def test_outputs_wait_for_a_folder_that_cannot_be_written(local):
     assert local.outputs() == named("a/b.wav")
 
 
+def test_a_damaged_result_holds_up_no_other(local):
+    local.drop("a.wav")
+    local.drop("b.wav")
+    local.scan()
+    work(local.desk)
+    damaged, whole = local.jobs()
+    local.desk.store.put(damaged.result_key, b"\xc1", replace=True)
+    local.watcher().deliver()
+    assert local.outputs() == named(f"{whole.info.key}.wav")
+    (delivery,) = local.desk.info(damaged.info.id).deliveries.values()
+    assert delivery.status == "pending" and "cannot decode" in delivery.error
+
+
 def test_clutter_our_outputs_and_our_store_are_never_read(scene):
     scene = Scene(replace(scene.settings, store=f"{scene.folder}store"), scene.root)
     scene.to = f"{scene.folder}done"
