@@ -34,9 +34,11 @@ class Worker:
                 stderr=log,
                 process_group=0,
             )
+        return self.await_ready() if wait else self
+
+    def await_ready(self):
         try:
-            if wait:
-                wait_until(self._ready, self.startup_seconds, "the worker's start")
+            wait_until(self._ready, self.startup_seconds, "the worker's start")
         except BaseException:
             self.kill()
             raise

@@ -70,7 +70,7 @@ def _through_the_queue(
     stack: contextlib.ExitStack, program: str, settings: Settings, report: Report, verbose: bool
 ) -> Iterator[tuple[int, Result]]:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reelmill-")))
-    url = stack.enter_context(private_redis(program, folder, persistent=False))
+    url = stack.enter_context(private_redis(program, folder))
     settings = replace(settings, redis_url=url)
     client = Client(settings=settings, share_files=False)
     jobs: list[Job] = []

@@ -22,12 +22,12 @@ def redis_program() -> str | None:
 
 
 @contextlib.contextmanager
-def private_redis(program: str, folder: Path, *, persistent: bool) -> Iterator[str]:
+def private_redis(program: str, folder: Path) -> Iterator[str]:
     """Gives its URL. It listens on a socket in `folder` alone, which only this user can open."""
     socket, log = folder / "redis.sock", folder / "redis.log"
     command = [program, "--port", "0", "--unixsocket", str(socket), "--unixsocketperm", "700"]
     command += ["--dir", str(folder), "--logfile", str(log), "--save", ""]
-    command += ["--appendonly", "yes" if persistent else "no"]
+    command += ["--appendonly", "yes"]
     url = f"unix://{socket}"
     with tether.child(command, stdout=subprocess.DEVNULL, stderr=sys.stderr) as process:
         while not _answers(url):

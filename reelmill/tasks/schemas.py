@@ -12,10 +12,14 @@ import referencing
 from reelmill.tasks.errors import InvalidSpec, JobError
 
 
-def grammar_of(schema: dict[str, Any]) -> str:
+def for_decoding(schema: dict[str, Any]) -> dict[str, Any]:
     """Free whitespace is off: a small model would fill its whole budget with it."""
-    options: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-    return llguidance.LLMatcher.grammar_from_json_schema(json.dumps(schema), overrides=options)
+    spacing = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+    return schema | {"x-guidance": spacing}
+
+
+def grammar_of(schema: dict[str, Any]) -> str:
+    return llguidance.LLMatcher.grammar_from_json_schema(json.dumps(for_decoding(schema)))
 
 
 def check_schema(schema: dict[str, Any]) -> None:

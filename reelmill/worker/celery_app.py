@@ -32,6 +32,7 @@ BY_HARDWARE = -1  # a concurrency that `start` replaces once it knows the hardwa
 def create_app(settings: Settings, load_models: ModelLoader | None = None) -> Celery:
     """The app is not made current, so no other Celery app in the process changes."""
     serialization.register("reelmill", codec.encode, codec.decode, CONTENT_TYPE, "binary")
+    warnings.filterwarnings("ignore", category=SecurityWarning)  # root is a risk with pickle only
     app = Celery("reelmill", set_as_current=False)
     broker = settings.redis_url.replace("unix://", "redis+socket://", 1)
     app.conf.update(
@@ -97,7 +98,6 @@ class _Life:
         # Celery's own default is WARNING too, so `--loglevel info` shows each job.
         configure_logging(sender.loglevel)
         signals.setup_logging.connect(lambda **_: None, weak=False)
-        warnings.filterwarnings("ignore", category=SecurityWarning)  # about pickle as root
         queues = self._app.amqp.queues.consume_from  # `-Q` may have narrowed them
         tasks = {task for task in get_args(Task) if f"reelmill.{task}" in queues}
         name = f"{socket.gethostname()}:{os.getpid()}"

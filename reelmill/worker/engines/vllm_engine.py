@@ -9,18 +9,18 @@ from typing import Any
 
 import torch
 from vllm import AsyncEngineArgs, SamplingParams
+from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from reelmill.tasks.errors import InvalidSettings, JobError
-from reelmill.tasks.schemas import grammar_of
+from reelmill.tasks.schemas import for_decoding
+from reelmill.worker.engines import vllm_processors
 from reelmill.worker.engines.gpu_split import Allowance
 from reelmill.worker.engines.protocol import Completion, EngineDied, Generator, Prompt, Request
 from reelmill.worker.engines.sampling import penalties_of
 from reelmill.worker.hardware import Hardware
-
-PROCESSORS = "reelmill.worker.engines.vllm_processors"
 
 
 class VllmEngine:
@@ -37,6 +37,7 @@ class VllmEngine:
         # vLLM takes these from the environment only. Forking a process with threads is unsafe.
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
         os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1" if hardware.device == "cuda" else "0"
+        os.environ[vllm_processors.OWNER] = str(os.getpid())
         try:
             arguments = AsyncEngineArgs(**_arguments(generator, hardware, allowance) | overrides)
         except TypeError as error:
@@ -54,7 +55,7 @@ class VllmEngine:
                 output = raw.outputs[0]
         except EngineDeadError:
             raise EngineDied from None
-        except ValueError as error:
+        except (ValueError, VLLMValidationError) as error:
             raise JobError("unsupported_option", f"vLLM refused the request: {error}") from error
         if output.finish_reason not in ("stop", "length"):
             raise RuntimeError(f"vLLM ended the request with {output.finish_reason!r}")
@@ -74,7 +75,7 @@ class VllmEngine:
         ours = {"penalties": list(penalties), "seen": seen}
         if rules:
             ours |= {"rules": list(rules), "prompt": request.prompt.ids}
-        grammar = None if request.schema is None else grammar_of(request.schema)
+        schema = None if request.schema is None else for_decoding(request.schema)
         return SamplingParams(
             max_tokens=request.max_tokens,
             temperature=sampling.temperature,
@@ -82,7 +83,7 @@ class VllmEngine:
             top_k=sampling.top_k,
             seed=sampling.seed,
             stop_token_ids=list(self._generator.stop_ids),
-            structured_outputs=StructuredOutputsParams(grammar=grammar) if grammar else None,
+            structured_outputs=StructuredOutputsParams(json=schema) if schema else None,
             detokenize=request.keep_raw,
             output_kind=RequestOutputKind.FINAL_ONLY,
             extra_args={"reelmill": ours},
@@ -101,7 +102,9 @@ def _arguments(generator: Generator, hardware: Hardware, allowance: Allowance) -
         "gpu_memory_utilization": allowance.share,
         "enforce_eager": not cuda,
         "enable_prefix_caching": generator.reuses_prefixes,
-        "logits_processors": [f"{PROCESSORS}:{'BatchProcessor' if cuda else 'RowProcessor'}"],
+        "logits_processors": [
+            vllm_processors.BatchProcessor if cuda else vllm_processors.RowProcessor
+        ],
         # One backend, because `auto` may pick one that silently ignores parts of a schema.
         "structured_outputs_config": {"backend": "guidance"},
         "generation_config": "vllm",

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import multiprocessing
+import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import psutil
 import torch
 from vllm.v1.sample.logits_processor import AdapterLogitsProcessor
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from reelmill.kernels.penalties import Penalties, penalise
 from reelmill.worker.engines.timestamp_rules import TimestampRules
+
+OWNER = "REELMILL_ENGINE_OWNER"  # hands the worker's process id down to vLLM's processes
 
 
 class Orders(NamedTuple):
@@ -39,7 +43,7 @@ class BatchProcessor(LogitsProcessor):
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         from reelmill.kernels.penalties.kernel import PenaltyTable
 
-        die_with_parent()
+        die_with_worker()
         self.requests = req_states
         slots, length = req_states.all_token_ids.gpu.shape
         self.table = PenaltyTable(slots, req_states.vocab_size, length, req_states.device)
@@ -74,7 +78,7 @@ class RowProcessor(AdapterLogitsProcessor):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        die_with_parent()
+        die_with_worker()
 
     def is_argmax_invariant(self) -> bool:
         return False
@@ -90,12 +94,17 @@ class RowProcessor(AdapterLogitsProcessor):
         return process if orders.penalties.active or orders.rules else None
 
 
-def die_with_parent() -> None:
-    """vLLM's processes would survive a kill -9 of the worker, and keep the GPU."""
+def die_with_worker() -> None:
+    """vLLM's processes would survive a kill -9 of the worker, and keep the GPU.
 
-    def watch(process: Any) -> None:
-        process.join()
+    This one holds the model. When it ends, any others of its engine do.
+    """
+
+    def watch(pid: int) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            worker = psutil.Process(pid)
+            while worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
         os._exit(1)
 
-    if parent := multiprocessing.parent_process():
-        threading.Thread(target=watch, args=(parent,), daemon=True).start()
+    threading.Thread(target=watch, args=(int(os.environ[OWNER]),), daemon=True).start()

@@ -107,7 +107,8 @@ class GlmAsr(EmbedsAdapter):
     role = "speech"
     gives_embeds = True
     decoder_keys = DecoderKeys(
-        body=("language_model.model.", "model.language_model."),
+        # As transformers' `save_pretrained` writes it, as published, and as it is in memory.
+        body=("language_model.model.model.", "language_model.model.", "model.language_model."),
         head=("language_model.lm_head.", "lm_head."),
     )
 

@@ -58,7 +58,7 @@ async def load_models(settings: Settings, tasks: set[str]) -> Models:
         cache = round(allowance.cache_bytes / GIB, 1)
         log.info("model.loading", extra={"model": adapter.name, "engine": kind, "cache_gib": cache})
         generator = adapter.generator(settings.home_folder / "cache")
-        adapter.start(_start_engine(kind, generator, hardware, allowance, settings))
+        adapter.start(start_engine(kind, generator, hardware, allowance, settings))
     return Models(hardware, adapters[0], adapters[1] if "ask" in tasks else None)
 
 
@@ -89,7 +89,7 @@ def _allowances(adapters: list[Adapter], settings: Settings, hardware: Hardware)
     return split_card(footprints, *torch.cuda.mem_get_info(), settings.gpu_share)
 
 
-def _start_engine(
+def start_engine(
     kind: str, generator: Generator, hardware: Hardware, allowance: Allowance, settings: Settings
 ) -> Engine:
     if kind == "transformers":

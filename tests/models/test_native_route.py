@@ -1,0 +1,74 @@
+"""Whisper's timestamp rules in both engines, against transformers' own, on random weights."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+import transformers
+
+from reelmill.kernels.penalties import penalise
+from reelmill.tasks.spec import Sampling
+from reelmill.worker.engines.protocol import Prompt, Request
+from reelmill.worker.engines.sampling import penalties_of
+from tests import random_models
+from tests.in_process import ENGINES, assert_greedy, loaded
+from tests.recordings import speech
+
+END, START, ENGLISH, GERMAN, TRANSCRIBE, PREVIOUS, NO_STAMPS = (
+    1000,
+    1001,
+    1002,
+    1003,
+    1005,
+    1006,
+    1007,
+)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return random_models.whisper(tmp_path_factory.mktemp("whisper"))
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def whisper(request, folder, tmp_path_factory):
+    with loaded(folder, "speech", request.param, tmp_path_factory.mktemp("cache")) as model:
+        yield model
+
+
+def test_greedy_tokens_under_the_rules_equal_transformers(whisper, folder):
+    oracle = transformers.WhisperForConditionalGeneration.from_pretrained(folder).requires_grad_(
+        False
+    )
+    head = [START, GERMAN, TRANSCRIBE]
+    requests = [
+        Request(Prompt(head, audio=speech()), Sampling(), 20),
+        Request(Prompt([PREVIOUS, 300, 301, *head], audio=speech()[:20000]), Sampling(), 20),
+        Request(Prompt([START], audio=speech()[9000:]), Sampling(no_repeat_ngram=1), 20),
+    ]
+    completions = whisper.run(*map(whisper.model.engine.generate, requests))
+    assert completions[2].ids[0] in (ENGLISH, GERMAN)
+    assert completions[2].ids[1] == TRANSCRIBE
+
+    rules = SimpleNamespace(
+        no_timestamps_token_id=NO_STAMPS, eos_token_id=END, max_initial_timestamp_index=50
+    )
+    for request, done in zip(requests, completions, strict=True):
+        ids = torch.tensor([request.prompt.ids + done.ids])
+        begin = ids[0].tolist().index(TRANSCRIBE) + 1
+        given = transformers.WhisperFeatureExtractor()(
+            request.prompt.audio, sampling_rate=16000, return_tensors="pt"
+        )
+        logits = oracle(given.input_features, decoder_input_ids=ids).logits[0, begin - 1 : -1]
+        logits[:, [1, 2, *range(START, NO_STAMPS)]] = -torch.inf
+        stamps = transformers.WhisperTimeStampLogitsProcessor(rules, begin)
+        for step in range(len(logits)):
+            logits[step] = stamps(ids[:, : begin + step], logits[step : step + 1])[0]
+            output = ids[0, len(request.prompt.ids) : begin + step].tolist()
+            penalise(logits[step], penalties_of(request.sampling), [], output)
+        tokens = ids[0, begin:].tolist()
+        if whisper.exact:
+            assert_greedy(tokens, logits, exact=True)
+        else:  # rounding may also tip the choice between text and a stamp, once in a while
+            assert (logits.argmax(-1) == torch.tensor(tokens)).float().mean() > 0.75
+            assert NO_STAMPS < tokens[0] <= NO_STAMPS + 51

@@ -1,0 +1,148 @@
+"""Checkpoints with seeded random weights, written by transformers' own classes.
+
+They need no download. `full=True` gives the published shape; otherwise they are tiny.
+"""
+
+import json
+
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from tests.needs import ROOT
+
+TINY_TEXT = {
+    "model_type": "llama", "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2,
+    "num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.2,
+}  # fmt: skip
+GLM_TEMPLATE = (
+    "<|user|>\n<|begin_of_audio|><|pad|><|end_of_audio|><|user|>\n"
+    "{{ messages[0]['content'][1]['text'] }}<|assistant|>{{ '\\n' }}"
+)
+
+
+def _tokenizer(size, controls):
+    """A byte-level BPE of `size` tokens, the last of which are `controls`."""
+    trained = Tokenizer(models.BPE())
+    trained.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    trained.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=900, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+    )
+    phrases = "Frame from series frames video Please transcribe this audio into text User Assistant"
+    trained.train_from_iterator([(ROOT / "LICENSE").read_text(), *[phrases] * 50], trainer)
+    state = json.loads(trained.to_str())
+    vocabulary = state["model"]["vocab"]
+    vocabulary |= {f"Ġw{id}": id for id in range(len(vocabulary), size - len(controls))}
+    whole = Tokenizer.from_str(json.dumps(state))
+    whole.add_special_tokens(controls)
+    return whole
+
+
+def _save(folder, kind, config, full):
+    """Norms and biases start as ones and zeros, which would hide a mistake in using them."""
+    torch.manual_seed(0)
+    with torch.device("cuda" if full and torch.cuda.is_available() else "cpu"):
+        model = kind._from_config(config, dtype=torch.bfloat16 if full else torch.float32)
+    with torch.no_grad():
+        for weight in model.parameters():
+            if weight.ndim == 1 and not full:
+                weight += torch.randn_like(weight) * 0.1
+    model.save_pretrained(folder)
+    del model
+    torch.cuda.empty_cache()
+
+
+def glm_asr(folder, full=False, published_keys=True):
+    names = ["endoftext", "user", "assistant", "begin_of_audio", "end_of_audio", "pad"]
+    size = 59264 if full else 1024
+    backend = _tokenizer(size, [f"<|{name}|>" for name in names])
+    text = {"vocab_size": size, "eos_token_id": [size - 6, size - 5]}
+    audio = {"hidden_size": 128, "intermediate_size": 512, "num_hidden_layers": 2}
+    audio |= {"num_attention_heads": 2, "initializer_range": 0.1}
+    config = transformers.GlmAsrConfig(
+        audio_config=None if full else audio,
+        text_config=text if full else TINY_TEXT | text,
+        audio_token_id=size - 1,
+        tie_word_embeddings=False,
+    )
+    _save(folder, transformers.GlmAsrForConditionalGeneration, config, full)
+    if published_keys:
+        weights = load_file(folder / "model.safetensors")
+        renamed = {key.replace(".model.model.", ".model."): value for key, value in weights.items()}
+        save_file(renamed, folder / "renamed", {"format": "pt"})
+        (folder / "renamed").replace(folder / "model.safetensors")
+    tokenizer = transformers.TokenizersBackend(
+        tokenizer_object=backend, eos_token="<|endoftext|>", pad_token="<|endoftext|>"
+    )
+    features = transformers.WhisperFeatureExtractor(feature_size=128)
+    transformers.GlmAsrProcessor(features, tokenizer, GLM_TEMPLATE).save_pretrained(folder)
+    return folder
+
+
+def smolvlm(folder, full=False, window=8192):
+    """The full shape is SmolVLM2-2.2B's."""
+    controls = [
+        "<|im_start|>",
+        "<global-img>",
+        "<fake_token_around_image>",
+        "<image>",
+        "<end_of_utterance>",
+    ]
+    size = 49280 if full else 1024
+    text = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24}
+    text |= {"model_type": "llama", "num_attention_heads": 32, "num_key_value_heads": 32}
+    vision = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27}
+    vision |= {"num_attention_heads": 16, "image_size": 384, "patch_size": 14}
+    tiny = {"hidden_size": 144, "intermediate_size": 128, "num_hidden_layers": 2}
+    tiny |= {
+        "num_attention_heads": 2,
+        "image_size": 132,
+        "patch_size": 14,
+        "initializer_range": 0.1,
+    }
+    both = {"vocab_size": size, "max_position_embeddings": window, "eos_token_id": size - 1}
+    config = transformers.SmolVLMConfig(
+        text_config=(text if full else TINY_TEXT) | both,
+        vision_config=vision if full else tiny,
+        scale_factor=3,
+        image_token_id=size - 2,
+        pad_token_id=0,
+    )
+    _save(folder, transformers.SmolVLMForConditionalGeneration, config, full)
+    backend = _tokenizer(size, controls)
+    transformers.TokenizersBackend(
+        tokenizer_object=backend, eos_token=controls[-1]
+    ).save_pretrained(folder)
+    return folder
+
+
+def whisper(folder):
+    names = [
+        "endoftext",
+        "startoftranscript",
+        "en",
+        "de",
+        "translate",
+        "transcribe",
+        "startofprev",
+        "notimestamps",
+    ]
+    controls = [f"<|{name}|>" for name in names] + [f"<|{step / 50:.2f}|>" for step in range(1501)]
+    end = 1000
+    backend = _tokenizer(end + len(controls), controls)
+    config = transformers.WhisperConfig(
+        vocab_size=end + len(controls), d_model=128, encoder_layers=2, decoder_layers=2,
+        encoder_attention_heads=2, decoder_attention_heads=2, encoder_ffn_dim=256,
+        decoder_ffn_dim=256, init_std=0.2, pad_token_id=end, bos_token_id=end, eos_token_id=end,
+        decoder_start_token_id=end + 1, begin_suppress_tokens=None,
+    )  # fmt: skip
+    _save(folder, transformers.WhisperForConditionalGeneration, config, full=False)
+    generation = {"lang_to_id": {"<|en|>": end + 2, "<|de|>": end + 3}, "suppress_tokens": [1, 2]}
+    (folder / "generation_config.json").write_text(json.dumps(generation | {"eos_token_id": end}))
+    tokenizer = transformers.WhisperTokenizer(tokenizer_object=backend)
+    transformers.WhisperProcessor(
+        transformers.WhisperFeatureExtractor(), tokenizer
+    ).save_pretrained(folder)
+    return folder

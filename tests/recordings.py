@@ -1,0 +1,115 @@
+"""Makes media files for tests and benchmarks, with PyAV alone."""
+
+import functools
+import json
+import re
+from fractions import Fraction
+
+import av
+import numpy as np
+
+from tests.needs import ROOT, public_media
+
+RATE = 16000
+SAMPLES = ROOT / "samples"
+
+
+def read_sound(path, rate=RATE):
+    """Mono float32, by a route that shares no code with the product's."""
+    with av.open(str(path)) as file:
+        resampler = av.AudioResampler("flt", "mono", rate)
+        frames = [
+            out for frame in [*file.decode(audio=0), None] for out in resampler.resample(frame)
+        ]
+    return np.concatenate([frame.to_ndarray()[0] for frame in frames])
+
+
+@functools.cache
+def speech(rate=RATE):
+    """The sample recording: three sentences in about ten seconds."""
+    return read_sound(SAMPLES / "meeting.opus", rate)
+
+
+def silence(seconds, rate=RATE):
+    return np.zeros(round(seconds * rate), np.float32)
+
+
+def add_sound(file, codec, rate=RATE, layout="mono"):
+    stream = file.add_stream(codec, rate=rate, layout=layout)
+    if codec in ("aac", "libopus", "libmp3lame", "mp2"):
+        stream.bit_rate = 64000
+    return stream
+
+
+def sound_packets(stream, pieces):
+    """`pieces` pairs a start time with samples, mono or `[channels, n]`."""
+    for start, samples in pieces:
+        rows = np.ascontiguousarray(np.atleast_2d(samples).T, np.float32).reshape(1, -1)
+        frame = av.AudioFrame.from_ndarray(rows, "flt", stream.layout.name)
+        frame.sample_rate, frame.time_base = stream.rate, Fraction(1, stream.rate)
+        frame.pts = round(start * stream.rate)
+        yield from stream.encode(frame)
+    yield from stream.encode(None)
+
+
+def write_sound(path, samples, rate=RATE, codec="pcm_s16le", format=None, layout=None, **options):
+    layout = layout or {1: "mono", 2: "stereo", 6: "5.1"}[len(np.atleast_2d(samples))]
+    with av.open(str(path), "w", format, options) as file:
+        file.mux(list(sound_packets(add_sound(file, codec, rate, layout), [(0, samples)])))
+    return path
+
+
+def write_video(
+    path, frames, fps=10, *, times=None, sound=None, codec="libx264", prepare=None, **options
+):
+    """`frames` are RGB arrays or `VideoFrame`s. `sound` is as for `sound_packets`, at 16 kHz."""
+    with av.open(str(path), "w") as file:
+        defaults = {"preset": "veryfast"} if codec == "libx264" else {}
+        stream = file.add_stream(codec, rate=fps, options=defaults | options)
+        stream.codec_context.time_base = Fraction(1, 1000)
+        track = sound and add_sound(file, "aac")
+        for number, pixels in enumerate(frames):
+            frame = (
+                av.VideoFrame.from_ndarray(pixels, "rgb24")
+                if isinstance(pixels, np.ndarray)
+                else pixels
+            )
+            if not number:
+                stream.width, stream.height = frame.width, frame.height
+                if prepare:
+                    prepare(stream)
+            frame.time_base, frame.pict_type = Fraction(1, 1000), 0
+            frame.pts = round(1000 * (times[number] if times else number / fps))
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode(None))
+        if sound:
+            file.mux(list(sound_packets(track, sound)))
+    return path
+
+
+def read_frames(path):
+    with av.open(str(path)) as file:
+        return [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)]
+
+
+def public_speech(set_name):
+    """The rows of the public speech manifest whose files lie in this folder, with `path` added."""
+    manifest = public_media("speech/manifest.jsonl")
+    rows = [json.loads(line) for line in manifest.read_text().splitlines()]
+    rows = [row | {"path": manifest.parent / row["file"]} for row in rows]
+    return [row for row in rows if row["path"].parent.name == set_name and row["path"].exists()]
+
+
+def words(text):
+    return re.findall(r"\w+(?:'\w+)?", text.lower())
+
+
+def word_error_rate(references, hypotheses):
+    """Both sides go through Whisper's English normaliser, as published figures do."""
+    import jiwer
+    from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
+
+    from tests.needs import need_model
+
+    normalise = EnglishTextNormalizer(need_model("openai/whisper-base").json("normalizer.json"))
+    return jiwer.wer(list(map(normalise, references)), list(map(normalise, hypotheses)))
