@@ -23,6 +23,7 @@ from tests.loopback import LOOPBACK_ONLY
 from tests.servers import Redis, Server, free_port
 
 CONNECTIONS = 32
+WARM_UP = 1.0  # seconds
 BODY = b'{"input": "https://media.invalid/talk.mp3", "language": "en", "metadata": {"call": 1}}'
 REQUEST = (
     b"POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer token\r\n"
@@ -70,20 +71,29 @@ async def load(port, seconds):
     return sum(counts), time.monotonic() - start
 
 
+def cpu_seconds(server):
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def measure_rate(settings, seconds, rounds):
     port = free_port()
     bare = Server([sys.executable, "-m", "benchmarks.api", "--bare", str(port)], port)
     with api_of(settings) as api, bare:
         runs = {api: [], bare: []}
-        for length in [1, *[seconds] * rounds]:  # the first round warms up
+        for length in [WARM_UP, *[seconds] * rounds]:
             for server, done in runs.items():
                 done.append(asyncio.run(load(server.port, length)))
+            if length is WARM_UP:
+                warm = {server: cpu_seconds(server) for server in runs}
+        cpu = {server: cpu_seconds(server) - warm[server] for server in runs}
     assert Desk.open(settings).counts()["queued"] == sum(count for count, _ in runs[api])
     medians = []
     for name, server in (("accepted jobs", api), ("bare route", bare)):
         rates = [count / elapsed for count, elapsed in runs[server][1:]]
         medians.append(statistics.median(rates))
         print(f"{name}: {medians[-1]:,.0f} a second ({min(rates):,.0f} to {max(rates):,.0f})")
+        print(f"  {cpu[server] / sum(n for n, _ in runs[server][1:]) * 1e3:.2f} ms of its CPU each")
     print(f"ratio: {medians[0] / medians[1]:.2f}")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import io
 from collections.abc import AsyncIterator, Callable
 from typing import Any, BinaryIO, NamedTuple, cast
 
@@ -76,16 +77,13 @@ class _Parts:
 
     async def read(self, size: int) -> bytes:
         """Shorter than `size` only at the part's end."""
-        chunks, length = [self._rest], len(self._rest)
-        while self._inside and length < size:
-            if (chunk := await anext(self._events)) is None:
+        data = io.BytesIO()  # unlike a join, it never holds the bytes twice
+        while data.tell() < size and (self._rest or self._inside):
+            if (chunk := self._rest or await anext(self._events)) is None:
                 self._inside = False
             else:
-                chunks.append(chunk)
-                length += len(chunk)
-        keep = len(chunks[-1]) - max(length - size, 0)
-        chunks[-1], self._rest = chunks[-1][:keep], chunks[-1][keep:]
-        return b"".join(chunks)
+                self._rest = chunk[data.write(chunk[: size - data.tell()]) :]
+        return data.getvalue()
 
     @staticmethod
     async def _parse(call: Call) -> AsyncIterator[Any]:
