@@ -163,7 +163,7 @@ class Ledger:
 
     def counts(self, scope: str = "all") -> dict[str, int]:
         """A scope is `all`, `tenant:<name>` or `batch:<id>`."""
-        sizes = self._read([("ZCARD", f"{self.prefix}index:{scope}:{status}") for status in Status])
+        sizes = self._run("count", scope, *(status.value for status in Status))
         return {status.value: size for status, size in zip(Status, sizes, strict=True)}
 
     def page(
@@ -194,7 +194,8 @@ class Ledger:
             return self._scripts[script](args=[self.prefix, *arguments])
 
     def _read(self, commands: list[tuple[str, ...]]) -> list[Any]:
-        with reaching(self.settings.redis_url), self.redis.pipeline() as pipeline:
+        """Not a transaction, which a full Redis would refuse."""
+        with reaching(self.settings.redis_url), self.redis.pipeline(transaction=False) as pipeline:
             for command in commands:
                 pipeline.execute_command(*command)
             return list(pipeline.execute())

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
-from reelmill.tasks.errors import QueueFull, Unavailable
+from reelmill.tasks.errors import JobError, QueueFull, Unavailable
 from reelmill.tasks.ledger import Ending, Lease, Ledger
 from reelmill.tasks.order import new_id
 from reelmill.tasks.result import Error
@@ -179,3 +179,22 @@ def test_each_job_in_one_call_gets_its_own_answer(ledger):
     endings = [Ending(Lease(first, 2), "a", None), Ending(Lease(last, 1), "b", error)]
     assert ledger.finish_many(endings) == [False, True]
     assert ledger.statuses([first, newer, last]) == ["running", "queued", "failed"]
+
+
+def test_a_full_redis_refuses_new_jobs_but_lets_the_others_end(settings, tmp_path):
+    with Redis(tmp_path) as redis:
+        ledger = RiggedLedger(replace(settings, redis_url=redis.url))
+        job_id = accept(ledger, replies={"ours": {}})
+        ledger.redis.config_set("maxmemory", 1)
+        with pytest.raises(Unavailable):
+            accept(ledger)
+        ledger.release(start(ledger), why=JobError("unavailable", "S3 is down."))
+        lease = start(ledger)
+        assert ledger.beat({lease: 0.5}) == []
+        assert ledger.finish(lease, "result")
+        (record,) = ledger.due_deliveries("ours", 60, 10)
+        ledger.settle(record, "ours", "delivered")
+        assert ledger.statuses([job_id]) == ["succeeded"]
+        assert ledger.counts()["succeeded"] == 1
+        ledger.delete(job_id)
+        assert ledger.due_garbage(60) == [job_id]

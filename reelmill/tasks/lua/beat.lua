@@ -1,5 +1,6 @@
 -- Renews leases. After the lease come triples of id, attempt and progress.
 -- Gives the positions of the triples whose attempt no longer holds its job.
+even_when_full()
 local lost = {}
 for i = 2, #args, 3 do
   local job = load(args[i])

@@ -18,6 +18,7 @@ local function claim(id, token)
   return redis.call('HGETALL', job.key)
 end
 
+even_when_full()
 local records = {}
 for i = 3, #args, 2 do records[#records + 1] = claim(args[i], args[i + 1]) end
 return cjson.encode(records)

@@ -16,6 +16,7 @@ local function finish(id, attempt, status, result, code, message)
   return 1
 end
 
+even_when_full()
 local committed = {}
 for i = 1, #args, 6 do committed[#committed + 1] = finish(unpack(args, i, i + 5)) end
 return committed

@@ -19,6 +19,12 @@ local args = {unpack(ARGV, 2)}
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
+-- A full Redis refuses a script at its first write, unless that is a removal. Scripts that bring
+-- accepted jobs to their end call this first: refused beats would cost running jobs their leases.
+local function even_when_full()
+  redis.call('DEL', ns .. 'nothing')
+end
+
 local function load(id)
   local names = {'status', 'task', 'priority', 'tenant', 'batch', 'number', 'attempt', 'deliveries'}
   local values = redis.call('HMGET', ns .. 'job:' .. id, unpack(names))

@@ -1,4 +1,5 @@
 -- Hands a running job back, to be queued again after `delay`.
+even_when_full()
 local id, attempt, delay, cap, code, message = unpack(args)
 local job = load(id)
 if holds(job, attempt) then

@@ -1,4 +1,5 @@
 -- Records one try at a delivery: delivered, failed for good, or pending again after `delay`.
+even_when_full()
 local id, ending, kind, tries, status, delay, message = unpack(args)
 local job = load(id)
 if not job or redis.call('HGET', job.key, 'ending') ~= ending then return end
