@@ -178,8 +178,9 @@ def memory(given):
                 while (done := desk.counts()["succeeded"]) < given.memory_jobs * fifth // 5:
                     assert worker.process.poll() is None, "the worker stopped"
                     time.sleep(0.2)
-                resident = psutil.Process(worker.process.pid).memory_info().rss / 2**20
-                print(f"after {done:6} jobs  {resident:6.1f} MiB", flush=True)
+                process = psutil.Process(worker.process.pid)
+                resident, threads = process.memory_info().rss / 2**20, process.num_threads()
+                print(f"after {done:6} jobs  {resident:6.1f} MiB  {threads} threads", flush=True)
 
 
 def main():

@@ -56,6 +56,7 @@ def create_app(settings: Settings, load_models: ModelLoader | None = None) -> Ce
         task_default_queue=f"reelmill.{settings.tasks.split(',')[0]}",
         task_acks_late=True,
         task_ignore_result=True,
+        worker_consumer="reelmill.worker.reconnecting:ReconnectingConsumer",
         worker_pool="threads",
         worker_concurrency=settings.concurrency or BY_HARDWARE,
         worker_prefetch_multiplier=1,
