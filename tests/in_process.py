@@ -57,7 +57,7 @@ def loaded(name, role, engine, cache, **vllm_args):
 
 
 def assert_greedy(tokens, logits, exact):
-    """`logits` are the oracle's when it is fed `tokens`. In bfloat16 a near tie may go either way."""
+    """`logits` are the oracle's when it is fed `tokens`. In bfloat16 near ties go either way."""
     assert tokens
     shortfall = logits.amax(-1) - logits[range(len(tokens)), tokens]
     allowed = 0 if exact else 0.2 * logits[logits.abs() < 1e4].std()

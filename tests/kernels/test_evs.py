@@ -46,7 +46,8 @@ def assert_kernel_matches(embeds, rate):
     from reelmill.kernels.evs import kernel
 
     keep = kept_count(*embeds.shape[:2], rate)
-    scores, expected = kernel.score(embeds.contiguous()), reference.score(embeds)
+    scores = kernel.score(embeds.contiguous())[0] / kernel.KEY_SCALE.value
+    expected = reference.score(embeds)
     torch.testing.assert_close(scores, expected, atol=2e-6, rtol=0)
     assert torch.equal(scores == 0, expected == 0)
     # Scores a rounding error apart may swap, so the selection is held to the kernel's own.

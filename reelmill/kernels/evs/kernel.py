@@ -11,6 +11,9 @@ from reelmill.kernels.evs.reference import Pruned
 FIRST_FRAME_SCORE = tl.constexpr(reference.FIRST_FRAME_SCORE)
 NAN_SCORE = tl.constexpr(reference.NAN_SCORE)
 SMALLEST_NORM = tl.constexpr(reference.SMALLEST_NORM)
+# One minus a float32 cosine is a multiple of 2**-24, so a score is exactly a key of two digits.
+KEY_SCALE = tl.constexpr(2.0**24)
+DIGITS = tl.constexpr(2**13)
 
 FRAMES_PER_PROGRAM = 16  # each program reads one frame more than it scores
 SELECT_BLOCK = 8192
@@ -18,7 +21,7 @@ SELECT_BLOCK = 8192
 
 @triton.jit(do_not_specialize=["frames"])
 def _score(
-    embeds, scores, frames, cells, width, frame_stride, cell_stride,
+    embeds, keys, histograms, frames, cells, width, frame_stride, cell_stride,
     RUN: tl.constexpr, WIDTH: tl.constexpr,
 ):  # fmt: skip
     """One program follows one cell through a run of frames, the last one held in registers."""
@@ -39,53 +42,47 @@ def _score(
         norm = tl.maximum(tl.sqrt_rn(square * last_square), SMALLEST_NORM)
         value = 1.0 - tl.div_rn(tl.sum(this * last), norm)
         value = tl.where(value != value, NAN_SCORE, tl.minimum(tl.maximum(value, 0.0), 2.0))
-        value = tl.where(frame == 0, FIRST_FRAME_SCORE, value)
-        tl.store(scores + frame * cells + cell, value, real)
+        key = (tl.where(frame == 0, FIRST_FRAME_SCORE, value) * KEY_SCALE).to(tl.int32)
+        tl.store(keys + frame * cells + cell, key, real)
+        tl.atomic_add(histograms + key // DIGITS, 1, real, sem="relaxed")
         last, last_square = this, square
 
 
+@triton.jit
+def _digit_of_rank(histogram, rank):
+    """The digit that the `rank`-th highest entry has, and its rank among those with that digit."""
+    digits = DIGITS - 1 - tl.arange(0, DIGITS)
+    counts = tl.load(histogram + digits, volatile=True)
+    higher = tl.cumsum(counts, 0) < rank
+    return DIGITS - 1 - tl.sum(higher.to(tl.int32)), rank - tl.sum(tl.where(higher, counts, 0))
+
+
 @triton.jit(do_not_specialize=["keep"])
-def _select(scores, mask, sources, count, keep, BLOCK: tl.constexpr):
-    """Find the `keep`-th best score two bits a pass, then number the survivors in order.
-
-    Scores are never negative, so their bits sort as integers.
-    """
+def _select(keys, histograms, mask, sources, count, keep, BLOCK: tl.constexpr):
+    """Find the `keep`-th best key digit by digit, then number the survivors in order."""
     lanes = tl.arange(0, BLOCK)
-    keys = scores.to(tl.pointer_type(tl.int32))
-    cut = tl.zeros((), tl.int64)
-    above = tl.zeros((), tl.int64)  # how many keys are known to lie above the cut
-    for digit in range(16):
-        unit = tl.full((), 1, tl.int64) << (30 - 2 * digit)
-        one = tl.minimum(cut + unit, 0x7FFFFFFF).to(tl.int32)
-        two = tl.minimum(cut + 2 * unit, 0x7FFFFFFF).to(tl.int32)
-        three = tl.minimum(cut + 3 * unit, 0x7FFFFFFF).to(tl.int32)
-        reach_one = tl.zeros((BLOCK,), tl.int32)
-        reach_two = tl.zeros((BLOCK,), tl.int32)
-        reach_three = tl.zeros((BLOCK,), tl.int32)
-        for start in range(0, count, BLOCK):
-            key = tl.load(keys + start + lanes, start + lanes < count, other=-1)
-            reach_one += (key >= one).to(tl.int32)
-            reach_two += (key >= two).to(tl.int32)
-            reach_three += (key >= three).to(tl.int32)
-        ones, twos, threes = tl.sum(reach_one), tl.sum(reach_two), tl.sum(reach_three)
-        above = tl.where(
-            ones < keep, ones, tl.where(twos < keep, twos, tl.where(threes < keep, threes, above))
-        ).to(tl.int64)
-        steps = (ones >= keep).to(tl.int64) + (twos >= keep).to(tl.int64)
-        cut += unit * (steps + (threes >= keep).to(tl.int64))
+    high, rank = _digit_of_rank(histograms, keep)
+    for start in range(0, count, BLOCK):
+        low = tl.load(keys + start + lanes, start + lanes < count, other=-1) - high * DIGITS
+        tl.atomic_add(histograms + DIGITS + low, 1, (low >= 0) & (low < DIGITS), sem="relaxed")
+    tl.debug_barrier()
+    last, ties_left = _digit_of_rank(histograms + DIGITS, rank)
+    threshold = high * DIGITS + last
 
-    threshold = cut.to(tl.int32)
-    ties_left = (keep - above).to(tl.int32)
     written = tl.zeros((), tl.int32)
     for start in range(0, count, BLOCK):
         token = start + lanes
         key = tl.load(keys + token, token < count, other=-1)
-        tie = (key == threshold).to(tl.int32)
-        kept = (key > threshold) | ((tie != 0) & (tl.cumsum(tie, 0) <= ties_left))
+        # One scan counts both: better keys in the low half of a word, ties in the high half.
+        flags = (key > threshold).to(tl.int32) + ((key == threshold).to(tl.int32) << 16)
+        running, total = tl.cumsum(flags, 0), tl.sum(flags)
+        kept = (key > threshold) | ((key == threshold) & (running >> 16 <= ties_left))
+        place = written + (running & 0xFFFF) + tl.minimum(running >> 16, ties_left) - 1
         tl.store(mask + token, kept, token < count)
-        tl.store(sources + written + tl.cumsum(kept.to(tl.int32), 0) - 1, token, kept)
-        ties_left -= tl.sum(tie)
-        written += tl.sum(kept.to(tl.int32))
+        tl.store(sources + place, token, kept)
+        ties_taken = tl.minimum(total >> 16, ties_left)
+        written += (total & 0xFFFF) + ties_taken
+        ties_left -= ties_taken
 
 
 @triton.jit(do_not_specialize=["frames", "keep"])
@@ -108,16 +105,17 @@ def _compact(
         tl.store(tokens_per_frame + index, tl.sum(flags.to(tl.int32)).to(tl.int64))
 
 
-def score(embeds: torch.Tensor) -> torch.Tensor:
-    """`embeds` must have unit stride in its last dimension."""
+def score(embeds: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The keys, and a histogram of their high digits with room for one of the low digits."""
     frames, cells, width = embeds.shape
-    scores = embeds.new_empty((frames, cells), dtype=torch.float32)
+    keys = embeds.new_empty((frames, cells), dtype=torch.int32)
+    histograms = keys.new_zeros(2 * DIGITS.value)
     block = _power_of_two(width)
     _score[cells, -(-frames // FRAMES_PER_PROGRAM)](
-        embeds, scores, frames, cells, width, embeds.stride(0), embeds.stride(1),
+        embeds, keys, histograms, frames, cells, width, embeds.stride(0), embeds.stride(1),
         RUN=FRAMES_PER_PROGRAM, WIDTH=block, num_warps=min(max(block // 1024, 1), 8),
     )  # fmt: skip
-    return scores
+    return keys, histograms
 
 
 def prune(embeds: torch.Tensor, keep: int) -> Pruned:
@@ -125,12 +123,12 @@ def prune(embeds: torch.Tensor, keep: int) -> Pruned:
         embeds = embeds.contiguous()
     frames, cells, width = embeds.shape
     with torch.cuda.device_of(embeds):
-        scores = score(embeds)
-        mask = torch.empty_like(scores, dtype=torch.bool)
-        sources = scores.new_empty(keep, dtype=torch.int32)
-        _select[(1,)](scores, mask, sources, frames * cells, keep, SELECT_BLOCK, num_warps=16)
+        keys, histograms = score(embeds)
+        mask, sources = torch.empty_like(keys, dtype=torch.bool), keys.new_empty(keep)
+        count = frames * cells
+        _select[(1,)](keys, histograms, mask, sources, count, keep, SELECT_BLOCK, num_warps=32)
         kept = embeds.new_empty((keep, width))
-        tokens_per_frame = scores.new_empty(frames, dtype=torch.int64)
+        tokens_per_frame = keys.new_empty(frames, dtype=torch.int64)
         _compact[(max(keep, frames),)](
             embeds, sources, mask, kept, tokens_per_frame,
             frames, keep, cells, width, embeds.stride(0), embeds.stride(1),

@@ -43,6 +43,8 @@ class VllmEngine:
         except TypeError as error:
             raise InvalidSettings(f"REELMILL_VLLM_ARGS: {error}") from None
         self._llm = AsyncLLM.from_engine_args(arguments)
+        if generator.rules:  # vLLM would put a second start token before Whisper's hints
+            self._llm.renderer.mm_processor.skip_decoder_start_token = True
 
     @property
     def dead(self) -> bool:

@@ -15,6 +15,8 @@ from reelmill.worker.media.messages import End, Reading, clock
 
 LONGEST_BROADCAST_GAP = 3600.0  # a longer jump in a broadcast format is a new clock, not a gap
 ESTIMATED_LENGTH = {"mp3", "aac", "amr", "ac3", "eac3", "gif", "mpeg"}  # guessed from the bit rate
+# PyAV 18 would refuse a file whose tags are not UTF-8.
+_ANY_TAGS = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
 class _Nameless:
@@ -41,9 +43,7 @@ def opened(reading: Reading, alive: Callable[[], None]) -> Iterator[Media]:
     with open(reading.path, "rb") as file:  # noqa: PTH123 - the path is bytes
         try:
             with _complaints() as complaints:
-                container = av.open(
-                    _Nameless(file), "r", options=options, metadata_errors="replace"
-                )  # type: ignore[call-overload]
+                container = av.open(_Nameless(file), "r", options=options, **_ANY_TAGS)  # type: ignore[call-overload]
         except (av.FFmpegError, ValueError) as error:
             _refuse_excess(complaints, reading)
             reason = "it is empty" if not file.seek(0, 2) else getattr(error, "strerror", error)

@@ -1,0 +1,34 @@
+"""Runs a decoder child's work in the test's own process."""
+
+import os
+
+import numpy as np
+
+from reelmill.worker.media import child, container
+from reelmill.worker.media.audio import Sound
+from reelmill.worker.media.messages import Limits, Reading
+
+LIMITS = Limits(seconds=172800, pixels=2**27, streams=256)
+
+
+def read(what, path, limits=LIMITS, **options):
+    """The messages, and the `End`."""
+    *messages, end = child.read(Reading(what, os.fsencode(path), limits, **options))
+    return messages, end
+
+
+def samples_of(path, **options):
+    with container.opened(
+        Reading("speech", os.fsencode(path), LIMITS, **options), lambda: None
+    ) as media:
+        return np.concatenate(list(Sound(media, media.sound())), axis=1)
+
+
+def frames_of(path, **options):
+    """The times, and the pictures in their own shape."""
+    chunks, _ = read("frames", path, side=64, pictures=True, **options)
+    return [t for c in chunks for t in c.times], [p for c in chunks for p in c.pictures]
+
+
+def voiced_times(windows):
+    return np.concatenate([window.times[window.voiced] for window in windows])
