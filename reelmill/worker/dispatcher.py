@@ -17,10 +17,11 @@ from typing import Any, TypeVar
 
 from reelmill.tasks.connection import durability_risks, reaching
 from reelmill.tasks.errors import JobError, PassingFault, Unavailable
+from reelmill.tasks.fleet import Presence
 from reelmill.tasks.ledger import Ending, Lease, Ledger
 from reelmill.tasks.logs import current_job
 from reelmill.tasks.order import Record, job_folder
-from reelmill.tasks.result import Result
+from reelmill.tasks.result import Models, Result
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.stores import open_store
 from reelmill.worker.attempt import Attempt
@@ -56,6 +57,8 @@ class Dispatcher:
         self._endings: Clerk[Ending, bool] = Clerk(
             lambda endings: self._insisting(self._ledger.finish_many, endings)
         )
+        self._running: set[Lease] = set()
+        self._presence = Presence(self._ledger, name, self._running.__len__)
         self._draining = False
         self._stop_at = float("inf")
         self.broken: str | None = None
@@ -64,11 +67,14 @@ class Dispatcher:
         self._warn_about_redis()
         threading.Thread(target=self._loop.run_forever, name="jobs", daemon=True).start()
         self._pipeline = self._run(Pipeline.open(self._settings, self._store, tasks, load_models))
-        self._housekeeping = Housekeeping(self._ledger, self._store, self._pipeline.memory)
+        models, memory = self._pipeline.models, self._pipeline.memory
+        names = Models(models.speech.name, models.vision.name if models.vision else None)
+        self._presence.join(tasks, names, models.hardware.device)
+        self._housekeeping = Housekeeping(self._ledger, self._store, memory, self._presence)
         self._leases.start()
         self._housekeeping.start()
         self._watch = asyncio.run_coroutine_threadsafe(self._watch_engines(), self._loop)
-        return self._pipeline.models.hardware
+        return models.hardware
 
     def work(self, job_id: str) -> None:
         self._run(self._attend(job_id))
@@ -95,7 +101,11 @@ class Dispatcher:
         if self._draining:
             await self._insisting(self._ledger.release, lease)
             return
+        if record.info.attempts > 1:
+            self._presence.count_retry(record.info.task)
+        self._running.add(lease)
         work = asyncio.create_task(self._produce(attempt))
+        work.add_done_callback(lambda _: self._running.discard(lease))
         outcome = asyncio.shield(work)  # a stopped job goes back without waiting for its clean-up
 
         def stop() -> None:
@@ -141,6 +151,7 @@ class Dispatcher:
     async def _commit(self, lease: Lease, result: Result, key: str) -> None:
         committed = await self._endings.ask(Ending(lease, key, result.error))
         if committed:
+            self._presence.count(result)
             facts = {"code": result.error.code} if result.error else {}
             log.info(f"job.{result.status}", extra=facts | {"seconds": result.timings["total"]})
         elif committed is False:  # with no answer, the result may be the job's

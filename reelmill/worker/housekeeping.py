@@ -1,13 +1,15 @@
-"""The chores that every worker shares: reaping, deliveries and expiry."""
+"""The chores that every worker shares: reaping, deliveries, expiry and the fleet's figures."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import threading
 from collections.abc import Callable
 
 from reelmill.tasks.deliveries import Courier
 from reelmill.tasks.errors import Unavailable
+from reelmill.tasks.fleet import Presence
 from reelmill.tasks.ledger import SWEEP, Ledger
 from reelmill.tasks.order import job_folder
 from reelmill.tasks.stores import Store
@@ -19,7 +21,8 @@ log = logging.getLogger(__name__)
 class Housekeeping:
     """Each chore has its own thread, so that a slow store never delays reaping."""
 
-    def __init__(self, ledger: Ledger, store: Store, memory: Memory) -> None:
+    def __init__(self, ledger: Ledger, store: Store, memory: Memory, presence: Presence) -> None:
+        self._presence = presence
         self._ledger, self._store, self._memory = ledger, store, memory
         self._courier = Courier(ledger, store)
         self._closed = threading.Event()
@@ -31,6 +34,7 @@ class Housekeeping:
             "deliver": (0.2, lambda: self._courier.deliver_due() > 0),
             "expire": (min(settings.keep_seconds / 2, 5), self._expire),
             "forget": (1, self._memory.sweep_if_due),
+            "report": (self._presence.pause, self._presence.report),
         }
         for name, (pause, chore) in chores.items():
             threading.Thread(
@@ -40,6 +44,8 @@ class Housekeeping:
     def close(self) -> None:
         self._closed.set()
         self._courier.close()
+        with contextlib.suppress(Unavailable):  # its presence then runs out
+            self._presence.leave()
 
     def _expire(self) -> bool:
         expired = self._ledger.expire()
