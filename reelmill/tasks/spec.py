@@ -15,7 +15,7 @@ from reelmill.tasks.errors import InvalidSpec
 
 Task = Literal["transcribe", "ask"]
 Format = Literal["text", "json", "srt", "vtt", "msgpack"]
-Artifact = Literal["embeddings", "mask", "frames", "raw"]
+Artifact = Literal["embeddings", "mask", "times", "frames", "raw"]
 Address = Annotated[str, Meta(min_length=1, max_length=8192, pattern=r"^[^\x00]*$")]
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Time = Annotated[float, Meta(ge=0, le=1e9)]
@@ -60,7 +60,7 @@ class JobSpec(_Options, frozen=True):
     fps: Annotated[float, Meta(ge=0.0001, le=60)] | None = None
     schema: dict[str, Any] | None = None
     sampling: Sampling = Sampling()
-    artifacts: Annotated[tuple[Artifact, ...], Meta(max_length=4)] = ()
+    artifacts: Annotated[tuple[Artifact, ...], Meta(max_length=5)] = ()
     output: Output | None = None
     priority: Annotated[int, Meta(ge=0, le=3)] = 1
     timeout: Annotated[float, Meta(gt=0, le=1e9)] | None = None

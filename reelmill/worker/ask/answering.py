@@ -149,7 +149,7 @@ def _keep_for_artifacts(spec: JobSpec, span: Span, kept: list[Span]) -> None:
                 "too_large",
                 "The `embeddings` artifact would pass 1 GiB: prune more, or choose a span.",
             )
-    elif span.times and "mask" in spec.artifacts:
+    elif span.times and {"mask", "times"} & set(spec.artifacts):
         kept.append(Span(span.times, mask=span.mask))
 
 
@@ -169,6 +169,7 @@ def _artifacts(
     makers = {
         "embeddings": lambda: joined("embeds"),
         "mask": lambda: joined("mask"),
+        "times": lambda: [float(time) for span in kept for time in span.times],
         "frames": frames,
         "raw": lambda: done.raw,
     }
