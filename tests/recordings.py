@@ -1,6 +1,7 @@
 """Makes media files for tests and benchmarks, with PyAV alone."""
 
 import functools
+import itertools
 import json
 import re
 from fractions import Fraction
@@ -8,7 +9,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from tests.needs import ROOT, public_media
+from tests.needs import MEDIA, ROOT, public_media
 
 RATE = 16000
 SAMPLES = ROOT / "samples"
@@ -28,6 +29,12 @@ def read_sound(path, rate=RATE):
 def speech(rate=RATE):
     """The sample recording: three sentences in about ten seconds."""
     return read_sound(SAMPLES / "meeting.opus", rate)
+
+
+def some_speech():
+    """Some minutes of speech: public recordings if they are at hand, else the sample repeated."""
+    sources = sorted(MEDIA.glob("speech/librispeech/*"))[:40]
+    return np.concatenate([read_sound(path) for path in sources] or [speech()] * 30)
 
 
 def silence(seconds, rate=RATE):
@@ -87,9 +94,12 @@ def write_video(
     return path
 
 
-def read_frames(path):
+def read_frames(path, count=None):
     with av.open(str(path)) as file:
-        return [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)]
+        return [
+            frame.to_ndarray(format="rgb24")
+            for frame in itertools.islice(file.decode(video=0), count)
+        ]
 
 
 def public_speech(set_name):
@@ -113,3 +123,32 @@ def word_error_rate(references, hypotheses):
 
     normalise = EnglishTextNormalizer(need_model("openai/whisper-base").json("normalizer.json"))
     return jiwer.wer(list(map(normalise, references)), list(map(normalise, hypotheses)))
+
+
+def still_scene(count, picture=None, grain=4):
+    """Frames of a fixed camera: a slide of the sample unless given a picture, with sensor noise."""
+    picture = read_frames(SAMPLES / "garden.mp4")[0] * 0.8 if picture is None else picture
+    random = np.random.default_rng(0)
+    for _ in range(count):
+        noise = grain * random.standard_normal(picture.shape, np.float32)
+        yield (picture + noise).clip(0, 255).astype(np.uint8)
+
+
+def join_videos(path, parts):
+    """End to end without encoding. The parts have one size and one frame a second."""
+    with av.open(str(path), "w") as output:
+        stream, seconds = None, 0
+        for part in parts:
+            with av.open(str(part)) as file:
+                stream = stream or output.add_stream_from_template(file.streams.video[0])
+                packets = [packet for packet in file.demux(video=0) if packet.size]
+                shift = round(seconds / packets[0].time_base)
+                for packet in packets:
+                    packet.pts, packet.dts, packet.stream = (
+                        packet.pts + shift,
+                        packet.dts + shift,
+                        stream,
+                    )
+                    output.mux(packet)
+                seconds += len(packets)
+    return path

@@ -50,7 +50,7 @@ def run(
     reelmill run door.mp4 --prompt "Who comes in, and when?"
     """
     settings = Settings.read()
-    report = Report(expand(inputs, lists, options, out), format, out, settings)
+    report = Report(expand(inputs, lists, options, out, settings.store), format, out, settings)
     need_worker_packages()
     submissions = [Submission.of(fields, {}) for fields in report.jobs]
     tasks = ",".join({submission.spec.resolved_task for submission in submissions})

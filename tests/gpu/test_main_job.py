@@ -10,7 +10,7 @@ from reelmill import Client, Result
 from reelmill.kernels.evs import kept_count
 from tests import random_models
 from tests.needs import MEDIA
-from tests.recordings import RATE, SAMPLES, read_frames, read_sound, write_sound, write_video
+from tests.recordings import RATE, SAMPLES, read_frames, some_speech, write_sound, write_video
 from tests.workers import Worker
 
 pytestmark = pytest.mark.gpu
@@ -20,8 +20,7 @@ PENALTIES |= {"penalty_window": 24, "no_repeat_ngram": 3}
 
 
 def cut_clips(folder, count):
-    sources = sorted(MEDIA.glob("speech/librispeech/*"))[:40] or [SAMPLES / "meeting.opus"] * 40
-    sound = np.concatenate([read_sound(path) for path in sources])
+    sound = some_speech()
     starts = np.linspace(0, len(sound) - 12 * RATE, count).astype(int)
     cuts = [sound[start : start + (5 + n % 8) * RATE] for n, start in enumerate(starts)]
     return [write_sound(folder / f"{n}.flac", cut, codec="flac") for n, cut in enumerate(cuts)]

@@ -14,11 +14,10 @@ from reelmill.tasks.result import Segment
 from reelmill.worker.media.messages import STEP, STEP_SECONDS, SpeechWindow, clock
 from reelmill.worker.media.pauses import best_cut, pauses
 from reelmill.worker.models.protocol import Heard, Listening, Phrase, SpeechModel
-from reelmill.worker.speech.segments import segments_of
+from reelmill.worker.speech.segments import LEFT_OUT_SECONDS, segments_of
 
 REDOS = 3  # levels of halving; the parts are then about 4 s long
 SHORTEST_TO_HALVE = 4.0  # seconds
-LEFT_OUT_SECONDS = 1.5  # so much speech outside all phrases was skipped by the model
 FASTEST_SPEECH = 35  # characters a second
 AGAINST_LOOPS = {"repetition_penalty": 1.1, "frequency_penalty": 0.2, "no_repeat_ngram": 6}
 _REPEATS = re.compile(r"(.{1,150}?)\1{3,}", re.S)
@@ -61,19 +60,23 @@ class _Hearing:
             for half in _halves(window):
                 await self.hear(half, redos - 1)
             return
-        self._keep(window, heard, looping)
-        if not (looping or heard.cut_off):
-            for part in _left_out(window, heard):
-                await self._hear_left_out(window, part, redos)
-
-    async def _hear_left_out(self, window: SpeechWindow, part: SpeechWindow, redos: int) -> None:
-        if redos and len(part.times) < len(window.times):
-            await self.hear(part, redos - 1)
-        elif redos and window.seconds >= 2 * SHORTEST_TO_HALVE:
-            for half in _halves(window):
-                await self.hear(half, 0)
+        if looping or heard.cut_off:
+            self._keep(window, heard, looping)
         else:
-            self.passage.warnings.append(f"No words were made out in the speech {_when(part)}.")
+            await self._keep_with_gaps_filled(window, heard, redos)
+
+    async def _keep_with_gaps_filled(self, window: SpeechWindow, heard: Heard, redos: int) -> None:
+        """A model may skip speech, or pass over it with a word or two. That is heard on its own."""
+        full = [phrase for phrase in heard.phrases if not (redos and _thin(phrase, heard, window))]
+        self._keep(window, replace(heard, phrases=full), looping=False)
+        for part in _left_out(window, full):
+            if redos and len(part.times) < len(window.times):
+                await self.hear(part, redos - 1)
+            elif redos and window.seconds >= 2 * SHORTEST_TO_HALVE:
+                for half in _halves(window):
+                    await self.hear(half, 0)
+            else:
+                self.passage.warnings.append(f"No words were made out in the speech {_when(part)}.")
 
     async def _ask(self, window: SpeechWindow, how: Listening) -> Heard:
         heard = await self._model.hear(window.samples, how)
@@ -133,7 +136,15 @@ def _halves(window: SpeechWindow) -> list[SpeechWindow]:
     return [half for half in (window.part(0, cut), window.part(cut, steps)) if half.voiced.any()]
 
 
-def _left_out(window: SpeechWindow, heard: Heard) -> list[SpeechWindow]:
+def _thin(phrase: Phrase, heard: Heard, window: SpeechWindow) -> bool:
+    """Whether the phrase has far fewer letters for its speech than the window as a whole."""
+    voiced = window.voiced[round(phrase.start / STEP_SECONDS) : round(phrase.end / STEP_SECONDS)]
+    if voiced.sum() * STEP_SECONDS < LEFT_OUT_SECONDS + 1:
+        return False
+    return bool(len(phrase.text) / voiced.sum() < 0.4 * len(heard.text) / window.voiced.sum())
+
+
+def _left_out(window: SpeechWindow, phrases: list[Phrase]) -> list[SpeechWindow]:
     """Stretches of speech that no phrase covers, with their edges moved into nearby pauses."""
     middles = np.array(
         [sum(pause) // 2 for pause in pauses(window.voiced)] + [0, len(window.times)]
@@ -144,7 +155,7 @@ def _left_out(window: SpeechWindow, heard: Heard) -> list[SpeechWindow]:
         nearest = int(middles[np.abs(middles - step).argmin()])
         return nearest if abs(nearest - step) * STEP_SECONDS < 0.7 else step
 
-    edges = [0.0, *(time for phrase in heard.phrases for time in phrase[:2]), window.seconds]
+    edges = [0.0, *(time for phrase in phrases for time in phrase[:2]), window.seconds]
     parts = [
         window.part(step_at(a), step_at(b)) for a, b in zip(edges[::2], edges[1::2], strict=True)
     ]

@@ -22,6 +22,7 @@ from reelmill.worker.models.protocol import Phrase
 LONG_SECONDS = 9.0  # a longer sentence is cut at a pause
 LONGEST_SECONDS = 15.0  # and one longer still, even without
 LONG_PAUSE_SECONDS = 2.0  # no segment spans such a pause
+LEFT_OUT_SECONDS = 1.5  # so much speech outside all phrases was skipped by the model
 SENTENCE, CLAUSE, STAMP = 3.0, 1.0, 1.0  # what a break in the text is worth
 
 _BREAK = re.compile(r"\s+|(?<=[\u3000-\u9fff\uff01-\uff1f])(?=[\u3040-\u9fff])")
@@ -40,7 +41,15 @@ class _Place(NamedTuple):
 
 
 def segments_of(phrases: Sequence[Phrase], window: SpeechWindow) -> list[Segment]:
-    if not "".join(phrase.text for phrase in phrases).strip():
+    """Speech that lies between two phrases is not theirs, so each side is cut up on its own."""
+    phrases = [phrase for phrase in phrases if phrase.text.strip()]
+    for at, (before, after) in enumerate(itertools.pairwise(phrases), 1):
+        between = window.voiced[
+            round(before.end / STEP_SECONDS) : round(after.start / STEP_SECONDS)
+        ]
+        if between.sum() * STEP_SECONDS >= LEFT_OUT_SECONDS:
+            return segments_of(phrases[:at], window) + segments_of(phrases[at:], window)
+    if not phrases:
         return []
     cutter = _Cutter(phrases, window)
     segments = []
@@ -114,7 +123,8 @@ class _Cutter:
             return abs(float(self._spoken[edge[0]]) - self._ties[offset])
 
         return _Place(
-            offset, *(outermost if distance(outermost) < 1.5 else min(edges, key=distance))
+            offset,
+            *(outermost if distance(outermost) < LEFT_OUT_SECONDS else min(edges, key=distance)),
         )
 
     def _best_cut(self, before: _Place, after: _Place) -> _Place | None:

@@ -1,0 +1,189 @@
+"""Speech throughput on a GPU: in process, through the queue, and vLLM's native GlmAsr.
+
+`python -m benchmarks.speech`. GLM-ASR-Nano's shape with random weights, 256 clips in flight. All
+sides get the same clips, sample at temperature 1, write equally many tokens and cache nothing.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.rig import gpu_busy, serving
+from benchmarks.table import print_table
+from reelmill.tasks.settings import Settings
+from reelmill.tasks.spec import Sampling
+from reelmill.worker.models.glm_asr import INSTRUCTION
+from reelmill.worker.models.loading import load_models
+from reelmill.worker.models.protocol import Listening
+from tests import random_models
+from tests.loopback import LOOPBACK_ONLY
+from tests.recordings import RATE, some_speech, write_sound
+
+IN_FLIGHT, WARM_UP, MEASURED = 256, 6, 30
+CASES = [(29.9, 100), (7.0, 25)]  # seconds of a clip, tokens written for it
+SHARE = 0.28  # of the card, for each of the three
+PENALTIES = {"repetition_penalty": 1.1, "frequency_penalty": 0.1, "no_repeat_ngram": 6}
+
+
+def clips_of(seconds):
+    sound, length = some_speech(), int(seconds * RATE)
+    starts = np.linspace(0, len(sound) - length, IN_FLIGHT).astype(int)
+    return [sound[start : start + length] for start in starts]
+
+
+async def rate_of(count):
+    """Clips a second and the GPU's busy share. The rate is a fitted slope, since clips end in waves."""
+    await asyncio.sleep(WARM_UP)
+    points = []
+    with gpu_busy() as busy:
+        while not points or points[-1][0] - points[0][0] < MEASURED:
+            points.append((time.perf_counter(), count()))
+            await asyncio.sleep(0.1)
+    return float(np.polyfit(*np.array(points).T, 1)[0]), busy[0]
+
+
+async def in_process(transcribe, clips):
+    supply, done, stopping = itertools.cycle(clips), 0, False
+
+    async def lane():
+        nonlocal done
+        while not stopping:
+            await transcribe(next(supply))
+            done += 1
+
+    await asyncio.gather(*map(transcribe, clips[:40]))  # compiles whatever is compiled on first use
+    async with asyncio.TaskGroup() as group:
+        for _ in range(IN_FLIGHT):
+            group.create_task(lane())
+        figures, stopping = await rate_of(lambda: done), True
+    return figures
+
+
+async def through_the_queue(client, clips, tokens, expected, folder):
+    paths = await asyncio.gather(
+        *(
+            asyncio.to_thread(write_sound, folder / f"{n}.mp3", clip, codec="libmp3lame")
+            for n, clip in enumerate(clips)
+        )
+    )
+    options = {"max_tokens": tokens, "temperature": 1}
+    timings = client.submit_many(paths[:40], **options).results(timeout=120)[-1].timings
+    assert "generate" in timings
+    count = int(expected * (WARM_UP + MEASURED + 8)) + 2 * IN_FLIGHT
+    batch = client.submit_many(itertools.islice(itertools.cycle(paths), count), **options)
+    figures = await rate_of(lambda: batch.counts()["succeeded"])
+    counts = batch.counts()
+    assert counts["queued"] and not counts["failed"], counts
+    batch.cancel()
+    print("one job's seconds by stage:", batch[counts["succeeded"] // 2].result().timings)
+    await asyncio.sleep(2)
+    return figures
+
+
+def start_peer(model):
+    from vllm import AsyncEngineArgs
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    arguments = AsyncEngineArgs(
+        model=str(model), dtype="bfloat16", max_model_len=2048, max_num_seqs=IN_FLIGHT,
+        max_num_batched_tokens=16384, kv_cache_memory_bytes=10 * 2**30, gpu_memory_utilization=SHARE,
+        enable_prefix_caching=False, mm_processor_cache_gb=0, limit_mm_per_prompt={"audio": 1},
+        renderer_num_workers=4, disable_log_stats=True,
+    )  # fmt: skip
+    return AsyncLLM.from_engine_args(arguments)
+
+
+def peer_call(peer, model, tokens):
+    from vllm import SamplingParams
+    from vllm.sampling_params import RequestOutputKind
+
+    ids, names = model.prompt(torch.zeros(1, 1), INSTRUCTION).ids, itertools.count()
+    params = SamplingParams(
+        max_tokens=tokens, detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY
+    )
+
+    async def transcribe(clip):
+        prompt = {"prompt_token_ids": ids, "multi_modal_data": {"audio": (clip, RATE)}}
+        (rendered,) = await peer.renderer.render_cmpl_async([prompt])
+        async for _ in peer.generate(rendered, params.clone(), f"{tokens}-{next(names)}"):
+            pass
+
+    return transcribe
+
+
+def our_call(model, tokens, **penalties):
+    sampling = Sampling(max_tokens=tokens, temperature=1, **penalties)
+    how = Listening(None, (), None, sampling, False, lambda _: contextlib.nullcontext())
+    return lambda clip: model.hear(clip, how)
+
+
+def floor(model, seconds, tokens):
+    """Audio seconds a second if arithmetic and memory traffic ran at this card's measured peaks."""
+    from benchmarks.kernels import bandwidth, microseconds
+
+    square = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
+    arithmetic = 2 * 8192**3 / microseconds(lambda: square @ square)
+    size, rows = model.footprint(), seconds * 12.5
+    work = 1500 * size.encoder_bytes + 32 * 4 * 1500**2 * 1280 + rows * size.engine_bytes
+    traffic = tokens * (
+        size.engine_bytes / IN_FLIGHT + (rows + tokens / 2) * size.window_bytes / model.window
+    )
+    return 1e6 * seconds / (work / arithmetic + traffic / bandwidth())
+
+
+async def main(folder, stack):
+    os.environ.update(LOOPBACK_ONLY, VLLM_WORKER_MULTIPROC_METHOD="spawn")
+    checkpoint = random_models.glm_asr(folder / "glm", full=True)
+    changes = {"speech_model": str(checkpoint), "gpu_share": SHARE, "tasks": "transcribe"}
+    starting_peer = asyncio.get_running_loop().run_in_executor(None, start_peer, checkpoint)
+    client, worker = stack.enter_context(serving(wait=False, **changes))
+    ours = (await load_models(Settings(home=str(folder), **changes), {"transcribe"})).speech
+    peer = await starting_peer
+    worker.await_ready()
+
+    rows = []
+    for seconds, tokens in CASES:
+        clips = clips_of(seconds)
+        sides = {"Reelmill, in process": await in_process(our_call(ours, tokens), clips)}
+        best = sides["Reelmill, in process"][0]
+        print(seconds, sides, flush=True)
+        sides["vLLM, native"] = await in_process(peer_call(peer, ours, tokens), clips)
+        print(seconds, sides, flush=True)
+        sides["Reelmill, MP3 files through the queue"] = await through_the_queue(
+            client, clips, tokens, best, folder
+        )
+        if tokens == 100:
+            sides["Reelmill, in process, with penalties"] = await in_process(
+                our_call(ours, tokens, **PENALTIES), clips
+            )
+        print(seconds, sides, flush=True)
+        for name, (rate, busy) in sides.items():
+            rows.append(
+                [
+                    f"{seconds:.0f} s",
+                    name,
+                    rate * seconds,
+                    rate / sides["vLLM, native"][0],
+                    rate / best,
+                    busy,
+                ]
+            )
+        rows.append(
+            [f"{seconds:.0f} s", "the card's limit", floor(ours, seconds, tokens), "", "", ""]
+        )
+    title = f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, GLM-ASR-Nano's shape, random weights"
+    print_table(title, ["clips", "", "audio s/s", "of vLLM", "of in process", "GPU busy %"], rows)
+    peer.shutdown()
+    await ours.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
+        asyncio.run(main(Path(name), stack))

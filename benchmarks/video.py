@@ -1,0 +1,140 @@
+"""What pruning buys end to end, and how a job scales to a million tokens.
+
+`python -m benchmarks.video`. On a GPU: SmolVLM2-2.2B's shape with random weights. On a CPU:
+SmolVLM2-256M with real weights, and no million tokens. Jobs go from H.264 files through the queue
+to stored results, and the worker's memory of recordings is switched off.
+"""
+
+import concurrent.futures
+import itertools
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from benchmarks.rig import gpu_busy, peak_gpu_memory, peak_memory, serving
+from benchmarks.table import print_table
+from tests import random_models
+from tests.needs import MEDIA
+from tests.recordings import SAMPLES, join_videos, read_frames, still_scene, write_video
+
+QUESTION = {"prompt": "What happens in this video?", "max_tokens": 8}
+MODES = [(0, "embeddings"), (0.5, "embeddings"), (0.5, "pixels"), (0.75, "pixels")]
+
+
+def footage(path, seconds, fps):
+    source = next(MEDIA.glob("video/dog-fetch.mp4"), SAMPLES / "garden.mp4")
+    frames = read_frames(source)[:: 30 // fps]
+    return write_video(
+        path, itertools.islice(itertools.cycle(frames), seconds * fps), fps, g=str(2 * fps)
+    )
+
+
+def seconds_a_job(client, path, jobs, **options):
+    began = time.perf_counter()
+    results = [
+        job.result(timeout=900) for job in client.submit_many([path] * jobs, **QUESTION, **options)
+    ]
+    return (time.perf_counter() - began) / jobs, results[-1]
+
+
+def pruning_rows(client, path, gpu):
+    """On a GPU each mode gets as many jobs as take about 30 s."""
+    rows = []
+    for rate, by in MODES:
+        options, jobs, busy = {"prune": rate, "prune_by": by}, 2, [""]
+        if gpu:
+            jobs = int(34 / seconds_a_job(client, path, 24, **options)[0]) * 5 // 4
+            with gpu_busy() as busy:
+                seconds, result = seconds_a_job(client, path, jobs, **options)
+        else:
+            seconds, result = seconds_a_job(client, path, jobs, **options)
+        frames = result.usage.frames_sampled / seconds
+        rows.append(
+            [
+                f"{by}, {rate}" if rate else "none",
+                frames,
+                frames / (rows[0][1] if rows else frames),
+                seconds * jobs,
+                busy[0],
+            ]
+        )
+        print(rows[-1], result.timings, file=sys.stderr)
+    return rows
+
+
+def still_rows(client, path, jobs):
+    rows = []
+    for prune in (0, "auto"):
+        seconds, result = seconds_a_job(client, path, jobs, prune=prune)
+        usage = result.usage
+        rows.append(
+            [
+                prune or "none",
+                seconds,
+                (rows[0][1] if rows else seconds) / seconds,
+                usage.visual_tokens_encoded,
+                usage.windows,
+            ]
+        )
+    return rows
+
+
+def length_rows(client, worker, paths):
+    rows = []
+    for path in paths:
+        with peak_memory(worker) as host, peak_gpu_memory() as card:
+            seconds, result = seconds_a_job(client, path, 1, prune=0)
+        tokens = result.usage.visual_tokens_kept
+        rows.append(
+            [f"{tokens:,}", result.usage.windows, seconds, 1e6 * seconds / tokens, host[0], card[0]]
+        )
+    return rows
+
+
+def main(folder):
+    gpu, changes = torch.cuda.is_available(), {"memory_bytes": 0}
+    if gpu:
+        changes["vision_model"] = str(random_models.smolvlm(folder / "smolvlm", full=True))
+        changes["speech_model"] = str(random_models.glm_asr(folder / "glm"))
+    where = f"{torch.cuda.get_device_name()}, random weights" if gpu else "CPU, real weights"
+    changes["vllm_args"] = json.dumps({"enable_prefix_caching": False})
+    with (
+        serving(wait=False, **changes) as (client, worker),
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
+        room = pool.submit(write_video, folder / "room.mp4", still_scene(600 if gpu else 64), 1)
+        clip = footage(folder / "clip.mp4", 64 if gpu else 16, fps=30)
+        if gpu:
+            piece = footage(folder / "piece.mp4", 124, fps=1)
+            long_ones = [
+                join_videos(folder / f"{times}.mp4", [piece] * times) for times in (10, 100)
+            ]
+        room = room.result()
+        worker.await_ready()
+        seconds_a_job(client, clip, 2 if gpu else 1, end=64 if gpu else 2)
+        if gpu:
+            headings = ["tokens", "windows", "seconds", "µs a token", "host MiB", "GPU MiB"]
+            print_table(
+                f"One long job, unpruned: {where}", headings, length_rows(client, worker, long_ones)
+            )
+        headings = ["pruning", "seconds a job", "speed-up", "tokens encoded", "windows"]
+        print_table(
+            f"A still room with sensor noise: {where}",
+            headings,
+            still_rows(client, room, 8 if gpu else 1),
+        )
+        headings = ["pruning", "frames/s", "speed-up", "measured s", "GPU busy %"]
+        print_table(
+            f"Moving footage at 30 frames a second: {where}",
+            headings,
+            pruning_rows(client, clip, gpu),
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        main(Path(name))

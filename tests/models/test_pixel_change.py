@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import torch
+
+from reelmill.kernels.evs import kept_count
+from reelmill.worker.models.pixel_change import most_changed, visibly_changed
+from tests.media.reading import read
+from tests.recordings import still_scene, write_video
+
+
+def through_h264(path, frames, side=512):
+    chunks, _ = read("frames", write_video(path, frames, 1, g="10", crf="26"), side=side)
+    return torch.from_numpy(np.concatenate([chunk.pixels for chunk in chunks]))
+
+
+@pytest.mark.parametrize(("side", "grid"), [(512, 8), (384, 9)])
+def test_noise_and_compression_cost_little_but_a_small_brief_change_gets_through(
+    tmp_path, side, grid
+):
+    frames = list(still_scene(40))
+    frames[25][300:310, 40:50] -= 60
+    mask = visibly_changed(through_h264(tmp_path / "a.mp4", frames, side), grid)
+    cell = 305 * grid // 360 * grid
+    assert mask[0].all() and mask[25, cell] and mask[26, cell]
+    assert mask.sum() < 2 * grid**2
+
+
+def test_slow_drift_adds_up_and_a_scene_cut_keeps_the_whole_frame():
+    frames = torch.arange(40, dtype=torch.uint8)[:, None, None, None].repeat(1, 48, 48, 3)
+    frames[30:] += 100
+    assert visibly_changed(frames, 4).all(1).nonzero().flatten().tolist() == [0, 11, 22, 30]
+    kept = most_changed(frames, 4, 0.9).all(1)
+    assert kept[0] and kept[30] and kept[5:25].any()
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.99])
+@pytest.mark.parametrize("levels", [1, 256])
+def test_a_rate_keeps_as_many_cells_as_evs(rate, levels):
+    mask = most_changed(torch.randint(levels, (9, 48, 48, 3), dtype=torch.uint8), 4, rate)
+    assert mask[0].all() and mask.sum() == kept_count(9, 16, rate)
