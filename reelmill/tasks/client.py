@@ -25,7 +25,7 @@ __all__ = ["Batch", "Client", "Job", "Submission"]
 def open_link(
     url: str | None, token: str | None, settings: Settings | None, share_files: bool
 ) -> Link:
-    if url and url.startswith(("http://", "https://")):
+    if url and url.lower().startswith(("http://", "https://")):
         from reelmill.tasks.http_link import HttpLink
 
         if not share_files:

@@ -14,8 +14,6 @@ import time
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from msgspec.structs import replace
-
 from reelmill.tasks.celery_reply import REPLY_KIND, send_reply
 from reelmill.tasks.copies import copy_to_output
 from reelmill.tasks.desk import Desk
@@ -96,13 +94,13 @@ class Courier:
     def _handle(self, kind: str, record: Record) -> None:
         copy = record.info.deliveries.get("output")
         if kind != "output" and copy and copy.status == "pending":
-            self._postpone(kind, record, min(0.2 + _age(record) / 4, 30))
+            self._ledger.postpone(record, kind, min(0.2 + _age(record) / 4, 30))
             return
         with self._turns.at(_destination(kind, record)) as granted:
             if granted:
                 self._try(kind, record)
             else:
-                self._postpone(kind, record, random.uniform(2, 10))
+                self._ledger.postpone(record, kind, random.uniform(2, 10))
 
     def _try(self, kind: str, record: Record) -> None:
         try:
@@ -131,12 +129,6 @@ class Courier:
             send_webhook(self._outbound, self._settings.webhook_secret, record, result)
         elif output := record.order.spec.output:
             copy_to_output(result, output, retried=record.ending > 1)
-
-    def _postpone(self, kind: str, record: Record, delay: float) -> None:
-        """Not a try: the count and the last error stay as they are."""
-        state = record.info.deliveries[kind]
-        info = replace(record.info, deliveries={kind: replace(state, tries=state.tries - 1)})
-        self._ledger.settle(replace(record, info=info), kind, "pending", delay, state.error or "")
 
 
 class _Turns:

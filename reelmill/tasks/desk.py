@@ -136,7 +136,7 @@ class Desk:
         """Accept once, and leave nothing stored if the job is refused."""
         try:
             return self.accept(spec, staged, batch)
-        except (QueueFull, IdempotencyConflict):
+        except (QueueFull, IdempotencyConflict, JobNotFound):
             self.discard(staged)
             raise
 

@@ -16,7 +16,7 @@ import msgspec
 
 from reelmill import codec
 from reelmill.tasks.connection import connect, reaching
-from reelmill.tasks.errors import IdempotencyConflict, JobError, QueueFull, Unavailable
+from reelmill.tasks.errors import IdempotencyConflict, JobError, JobNotFound, QueueFull, Unavailable
 from reelmill.tasks.order import LEDGER_VERSION, Delivery, JobInfo, Order, Record
 from reelmill.tasks.result import Error, Input, Status
 from reelmill.tasks.settings import Settings
@@ -61,6 +61,8 @@ class Ledger:
         )  # fmt: skip
         if outcome == "full":
             raise QueueFull(f"the queue is full: {self.settings.max_queued} jobs are waiting")
+        if outcome == "foreign":
+            raise JobNotFound(f"there is no batch {batch!r}")
         if outcome == "conflict":
             raise IdempotencyConflict(
                 f"idempotency_key: already used for job {accepted}, with other options or content"
@@ -141,6 +143,10 @@ class Ledger:
         tries = record.info.deliveries[kind].tries + 1
         due = _milliseconds(delay)
         self._run("settle", record.info.id, record.ending, kind, tries, status, due, error)
+
+    def postpone(self, record: Record, kind: str, delay: float) -> None:
+        """Put a delivery off without counting a try."""
+        self._run("postpone", record.info.id, record.ending, kind, _milliseconds(delay))
 
     def reserve(self, job_id: str, seconds: float) -> None:
         """Call before storing a job's input: its folder is removed unless the job is accepted."""

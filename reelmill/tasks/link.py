@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from reelmill.tasks.desk import Desk
-from reelmill.tasks.errors import IdempotencyConflict, QueueFull
+from reelmill.tasks.errors import IdempotencyConflict, JobNotFound, QueueFull
 from reelmill.tasks.order import JobInfo
 from reelmill.tasks.result import Result, Status
 from reelmill.tasks.submission import Submission
@@ -61,7 +61,7 @@ class RedisLink(Desk):
             yield functools.partial(
                 self.accept, submission.spec, staged, batch, replies(staged.job_id)
             )
-        except (QueueFull, IdempotencyConflict):
+        except (QueueFull, IdempotencyConflict, JobNotFound):
             self.discard(staged)
             raise
 

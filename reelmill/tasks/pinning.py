@@ -11,12 +11,12 @@ from typing import BinaryIO
 from reelmill.tasks.errors import InvalidSpec, Unavailable
 from reelmill.tasks.order import Source
 from reelmill.tasks.redaction import public_url
-
-UPLOAD = "upload:"  # followed by the id of the job that brought the file
+from reelmill.tasks.spec import UPLOAD
 
 
 def is_path(address: str) -> bool:
-    return not address.startswith((UPLOAD, "s3://", "http://", "https://"))
+    on_the_web = address.lower().startswith(("http://", "https://"))
+    return not (on_the_web or address.startswith((UPLOAD, "s3://")))
 
 
 def printable(path: str | os.PathLike[str]) -> str:

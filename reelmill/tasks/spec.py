@@ -20,6 +20,7 @@ Address = Annotated[str, Meta(min_length=1, max_length=8192, pattern=r"^[^\x00]*
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Time = Annotated[float, Meta(ge=0, le=1e9)]
 
+UPLOAD = "upload:"  # followed by the id of the job that brought the file
 MAX_JSON_BYTES = 64 * 1024  # for `metadata` and for `schema`
 
 
@@ -145,6 +146,8 @@ def _check_together(spec: JobSpec) -> None:
         refuse("prune_by", '`prune="auto"` works on pixels; give a rate to prune by embeddings')
     if spec.webhook and not is_web_address(spec.webhook):
         refuse("webhook", "must be an http or https URL")
+    if spec.output and spec.output.to.startswith(UPLOAD):
+        refuse("output.to", "must be a folder or s3://bucket/prefix, not an upload")
     for field, address in (("input", spec.input), ("output.to", spec.output and spec.output.to)):
         if not address or not re.match(r"[A-Za-z][\w+.-]*://", address):
             continue

@@ -1,14 +1,15 @@
+import functools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
 
-from reelmill.tasks.errors import JobError, QueueFull, Unavailable
+from reelmill.tasks.errors import JobError, JobNotFound, QueueFull, Unavailable
 from reelmill.tasks.ledger import Ending, Lease, Ledger
 from reelmill.tasks.order import new_id
 from reelmill.tasks.result import Error
-from tests.ledger.rigging import RiggedLedger, accept, pop, queues
+from tests.ledger.rigging import RiggedLedger, accept, order_of, pop, queues
 from tests.servers import Redis
 
 LEASE = 30
@@ -149,6 +150,34 @@ def test_a_late_retry_or_settle_cannot_undo_a_later_ending(ledger):
     ledger.settle(first, "ours", "delivered")
     (second,) = ledger.due_deliveries("ours", 60, 10)
     assert (second.ending, second.info.deliveries["ours"].status) == (2, "pending")
+
+
+def test_a_postponed_delivery_keeps_its_count_and_its_error(ledger):
+    ledger.cancel(accept(ledger, replies={"ours": {}}))
+    ledger.settle(*ledger.due_deliveries("ours", 60, 10), "ours", "pending", 0, "It was down.")
+    (before,) = ledger.due_deliveries("ours", 60, 10)
+    ledger.postpone(before, "ours", 5)
+    ledger.wait(4)
+    assert ledger.due_deliveries("ours", 60, 10) == []
+    ledger.wait(1)
+    assert ledger.due_deliveries("ours", 60, 10) == [before]
+    ledger.settle(before, "ours", "delivered")
+    ledger.postpone(before, "ours", 0)
+    assert ledger.due_deliveries("ours", 60, 10) == []
+
+
+def test_of_tenants_that_race_for_a_new_batch_only_one_gets_in(ledger):
+    batch = new_id()
+
+    def join(tenant):
+        try:
+            return ledger.accept(new_id(), order_of(), tenant, batch, "a") and tenant
+        except JobNotFound:
+            return None
+
+    joined = at_once(*[functools.partial(join, tenant) for tenant in ["ann", "bob"] * 4])
+    assert list(filter(None, joined)) == [ledger.batch_tenant(batch)] * 4
+    assert ledger.counts()["queued"] == 4
 
 
 def test_a_higher_priority_leaves_first(ledger):

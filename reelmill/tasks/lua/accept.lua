@@ -1,8 +1,11 @@
--- Records a job and queues its message. Gives {outcome, id}: accepted, known, conflict or full.
+-- Records a job and queues its message. Gives {outcome, id}: accepted, known, conflict, full, or
+-- foreign when the batch is another tenant's.
 local id, order, message, task, priority, tenant, batch, key, deliveries, idempotency, fingerprint,
   max_queued = unpack(args)
 
 if redis.call('EXISTS', ns .. 'job:' .. id) == 1 then return {'accepted', id} end
+local owner = batch ~= '' and redis.call('HGET', ns .. 'batch:' .. batch, 'tenant')
+if owner and owner ~= tenant then return {'foreign', id} end
 local keys = ns .. 'idempotency:' .. tenant
 local known = idempotency ~= '' and redis.call('HGET', keys, idempotency)
 if known then

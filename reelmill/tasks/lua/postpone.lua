@@ -1,0 +1,7 @@
+-- Makes a pending delivery due after `delay`. It is not a try: the count and the error stay.
+even_when_full()
+local id, ending, kind, delay = unpack(args)
+local state = redis.call('HMGET', ns .. 'job:' .. id, 'ending', kind .. '.status')
+if state[1] == ending and state[2] == 'pending' then
+  redis.call('ZADD', ns .. 'outbox:' .. kind, now + delay, id)
+end
