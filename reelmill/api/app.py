@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
+from urllib.parse import parse_qsl
 
 import msgspec
 import redis
@@ -14,13 +15,15 @@ from litestar import Litestar, Response
 from litestar.datastructures import Headers, State
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from reelmill.api import batches, jobs, transcriptions
+from reelmill.api import batches, dashboard, jobs, recordings, transcriptions
 from reelmill.api.call import Call, Service
 from reelmill.api.events import follow_job
+from reelmill.api.fleet import get_fleet
 from reelmill.api.health import healthz, readyz
 from reelmill.api.metrics import metrics
 from reelmill.api.openapi import document, openapi
 from reelmill.api.problems import HEADERS, describe
+from reelmill.api.pruning import get_pruning
 from reelmill.api.settings import ApiSettings
 from reelmill.api.webhook_secret import get_webhook_secret
 from reelmill.tasks.connection import durability_risks
@@ -35,7 +38,11 @@ log = logging.getLogger(__name__)
 ROUTES = [
     *jobs.ROUTES,
     *batches.ROUTES,
+    *recordings.ROUTES,
+    *dashboard.ROUTES,
     follow_job,
+    get_pruning,
+    get_fleet,
     transcriptions.transcribe,
     get_webhook_secret,
     healthz,
@@ -79,7 +86,7 @@ def _behind_the_gate(app: ASGIApp) -> ASGIApp:
     async def admit(scope: Scope, receive: Receive, send: Send) -> None:
         service: Service = scope["litestar_app"].state.service
         audience = scope["route_handler"].opt.get("audience", "tenant")
-        tenant = service.gate.admit(Headers.from_scope(scope), audience)
+        tenant = service.gate.admit(Headers.from_scope(scope), audience, _ticket(scope))
         if audience != "anyone":
             scope["state"]["desk"] = service.desk.for_tenant(tenant) if tenant else service.desk
         started = time.monotonic()
@@ -94,6 +101,13 @@ def _behind_the_gate(app: ASGIApp) -> ASGIApp:
         await app(scope, receive, send_marked)
 
     return admit
+
+
+def _ticket(scope: Scope) -> tuple[str, str] | None:
+    if not scope["route_handler"].opt.get("takes_ticket"):
+        return None
+    ticket = dict(parse_qsl(scope["query_string"].decode(errors="replace"))).get("ticket")
+    return (ticket, scope["path_params"]["id"]) if ticket else None
 
 
 def _log_request(scope: Any, tenant: str | None, status: int, seconds: float) -> None:

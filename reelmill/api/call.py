@@ -19,6 +19,7 @@ from reelmill.api.problems import Refusal
 from reelmill.api.settings import ApiSettings
 from reelmill.tasks.desk import Desk
 from reelmill.tasks.errors import InvalidSpec
+from reelmill.tasks.fleet import Fleet
 from reelmill.tasks.settings import Settings
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ class Service:
     def __init__(self, settings: Settings, api: ApiSettings) -> None:
         self.settings, self.api = settings, api
         self.desk = Desk.open(settings)
+        self.fleet = Fleet(self.desk.ledger)
         self.gate, self.addresses = Gate(api), Addresses(settings, api)
         # Apart, so that slow uploads and a slow store leave threads for Redis.
         self.threads = ThreadPoolExecutor(32, "ledger")

@@ -106,7 +106,13 @@ async def get_job(request: Call) -> Response:
 async def get_result(request: Call) -> Response:
     """The result of a job that has ended. Text and subtitles need one that succeeded."""
     name = request.parameters(InFormat).format or ("msgpack" if request.wants_msgpack else "json")
-    result = await request.run(request.desk.result, request.named, slow=True)
+    record = await request.run(request.desk.record, request.named)
+    if name == "msgpack" and record.info.status.final and record.result_key:
+        # As stored: without torch, decoding would turn its tensors into arrays.
+        stored = await request.run(request.desk.store.get, record.result_key, slow=True)
+        if stored is not None:
+            return Response(stored, media_type=FORMATS[name].media_type)
+    result = await request.run(request.desk.result_of, record, slow=True)
     if result.status != Status.SUCCEEDED and name not in ("json", "msgpack"):
         why = f": {result.error.code}: {result.error.message}" if result.error else ""
         raise Refusal(409, f"job_{result.status}", f"job {result.id} {result.status}{why}")

@@ -27,6 +27,7 @@ class Refusal(ReelmillError):
     def __init__(self, status: int, code: str, message: str, field: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.field = status, code, field
+        self.headers: dict[str, str] = {}
 
 
 def describe(error: Exception) -> tuple[int, Problem]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 import socket
 from typing import Any
@@ -21,21 +22,29 @@ DRAIN_SECONDS = 10
 
 def serve(settings: Settings, api: ApiSettings, host: str, port: int) -> None:
     """Blocks until SIGINT or SIGTERM. Port 0 takes a free one."""
+    with listen(api, host, port) as listener:
+        app = create_app(settings, api)
+        log.info("api.listening", extra={"url": url_of(listener, host)})
+        server_of(app).run([listener])
+
+
+def listen(api: ApiSettings, host: str, port: int) -> socket.socket:
     if not api.tenant_by_token and not is_loopback(host):
         raise InvalidSettings(
             f"REELMILL_API_TOKENS: must be set, as name:token,..., to listen on {host!r}; "
             "without tokens the API listens on loopback only"
         )
-    app = create_app(settings, api)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        raise Unavailable(f"cannot listen on {host}, port {port}: {error.strerror}") from None
-    with listener:
-        name = f"[{host}]" if ":" in host else host
-        log.info("api.listening", extra={"url": f"http://{name}:{listener.getsockname()[1]}"})
-        server_of(app).run([listener])
+        reason = "it is in use; give another --port" if error.errno == errno.EADDRINUSE else error
+        raise Unavailable(f"cannot listen on {host}, port {port}: {reason}") from None
+
+
+def url_of(listener: socket.socket, host: str) -> str:
+    name = f"[{host}]" if ":" in host else host
+    return f"http://{name}:{listener.getsockname()[1]}"
 
 
 def server_of(app: Any) -> uvicorn.Server:

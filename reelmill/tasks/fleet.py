@@ -61,7 +61,8 @@ class Fleet:
 
     def workers(self) -> list[Worker]:
         with reaching(self._url), self._redis.pipeline(transaction=False) as pipeline:
-            pipeline.time().hgetall(f"{self._prefix}fleet:workers")
+            pipeline.time()
+            pipeline.hgetall(f"{self._prefix}fleet:workers")
             pipeline.zrange(f"{self._prefix}fleet:alive", 0, -1, withscores=True)
             clock, stored, alive = pipeline.execute()
         live = (stored.get(id_) for id_, until in alive if until / 1000 > _seconds(clock))
@@ -83,17 +84,19 @@ class Fleet:
         added = msgspec.json.encode({" ".join(key): f"{n:f}" for key, n in amounts.items()})
         arguments = [id_, presence, round(self.silence * 1000), serial, added, _ENDINGS]
         with reaching(self._url):
-            return bool(self._tally(args=[self._prefix, *arguments]))  # type: ignore[list-item]
+            return bool(self._tally(args=[self._prefix, *arguments]))
 
     def _queue(self, task: str) -> Queue:
         with reaching(self._url), self._redis.pipeline(transaction=False) as pipeline:
             for step in ("", ":1", ":2", ":3"):
                 sent = f"{self._prefix}sent:reelmill.{task}{step}"
-                pipeline.zcard(sent).zrange(sent, 0, _FRONT - 1)
+                pipeline.zcard(sent)
+                pipeline.zrange(sent, 0, _FRONT - 1)
             replies = pipeline.execute()
             for job_id in (job_id for front in replies[1::2] for job_id in front):
                 pipeline.hmget(f"{self._prefix}job:{job_id}", ["started", "created"])
-            *times, clock = pipeline.time().execute()
+            pipeline.time()
+            *times, clock = pipeline.execute()
         since = [int(started or created) / 1000 for started, created in times if created]
         waited = max(_seconds(clock) - min(since), 0) if since else 0
         return Queue(task, sum(replies[::2]), round(waited, 3))

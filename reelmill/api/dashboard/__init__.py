@@ -1,0 +1,51 @@
+"""The dashboard's files. They hold no data: the page calls the API with its user's token."""
+
+from __future__ import annotations
+
+from importlib import resources
+from pathlib import PurePath
+
+from litestar import Response, get
+from litestar.exceptions import NotFoundException
+
+from reelmill.api.call import Call
+
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_FILES = {
+    file.name: file.read_bytes()
+    for file in resources.files(__package__).iterdir()
+    if PurePath(file.name).suffix in _TYPES
+}
+# Trusted Types with no policy: the browser refuses to turn any string into markup.
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "media-src 'self' blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Referrer-Policy": "same-origin",
+}
+
+
+@get("/", audience="anyone")
+async def page() -> Response:
+    return _file("index.html")
+
+
+@get("/dashboard/{id:str}", audience="anyone")
+async def asset(request: Call) -> Response:
+    return _file(request.named)
+
+
+def _file(name: str) -> Response:
+    if name not in _FILES:
+        raise NotFoundException
+    return Response(_FILES[name], media_type=_TYPES[PurePath(name).suffix], headers=_HEADERS)
+
+
+ROUTES = [page, asset]

@@ -1,0 +1,134 @@
+// One job: its recording, its result, and what it cost.
+
+import { get, poll, post, request } from "./api.js";
+import { card, fill, h, redraw, reporting } from "./elements.js";
+import { clock, count, duration, moment } from "./format.js";
+import { Player } from "./player.js";
+import { action, badge, hasEnded } from "./status.js";
+import { STRIP_ARTIFACTS, stripCard } from "./strip.js";
+
+const EXTENSIONS = { text: "txt", srt: "srt", vtt: "vtt", json: "json", msgpack: "msgpack" };
+
+export function jobPage(id, signal) {
+  const player = new Player(id, signal);
+  const [title, state, button, facts] = [h("h1"), h("span"), h("span.do"), h("p.muted")];
+  const [words, figures, strip] = [h("div.stack.words"), h("div.stack.figures"), h("div")];
+  const page = h(
+    "div.stack",
+    h("div", h("a.muted", { href: "#/" }, "← All jobs"), h("div.heading", title, state, button), facts),
+    h("div.job", h("div.recording", player.element), words, figures),
+    strip,
+  );
+  let shownEnding;
+
+  const refresh = poll(async () => {
+    const job = await get(`jobs/${id}`).catch((error) => {
+      if (error.status !== 404) throw error;
+    });
+    if (signal.aborted) return;
+    if (!job) {
+      redraw(page, "gone", () => card("No such job", h("p", "It has expired or was deleted."), h("a", { href: "#/" }, "All jobs")));
+      return;
+    }
+    document.title = `${job.key} · Reelmill`;
+    redraw(title, job.key, () => job.key);
+    redraw(state, [job.status, job.progress], () => badge(job));
+    redraw(button, job.status, () => action(job, refresh));
+    redraw(facts, [job.worker, job.attempts], () => describe(job));
+    if (!hasEnded(job)) {
+      redraw(words, job, () => waiting(job));
+      fill(figures);
+      fill(strip);
+    } else if (job.finished_at !== shownEnding) {
+      const result = await get(`jobs/${id}/result?format=json`);
+      shownEnding = job.finished_at;
+      redraw(words, shownEnding, () => [outcome(result, player), segments(result, player), askAgain(result, player), downloads(result)]);
+      fill(figures, stages(result));
+      fill(strip, await stripCard(result, player, signal));
+    }
+  }, signal);
+  return page;
+}
+
+const describe = (job) =>
+  [job.task, moment(job.created_at), job.worker, job.attempts > 1 && `attempt ${job.attempts}`, job.id]
+    .filter(Boolean)
+    .join(" · ");
+
+const waiting = (job) =>
+  card(
+    job.status === "queued" ? "Waiting for a worker" : "Running",
+    h("progress", job.status === "queued" ? {} : { value: job.progress }),
+    job.error && h("p.problem", job.error.message),
+  );
+
+function outcome(result, player) {
+  const warnings = result.warnings.map((text) => h("p.warning", text));
+  if (result.error) return card("Failed", h("p.problem", h("code", result.error.code), " ", result.error.message), warnings);
+  if (result.status === "cancelled") return card("Cancelled", h("p.muted", "Retry queues it again."));
+  if (result.task !== "ask") return warnings.length > 0 && card("Warnings", warnings);
+  const answer = result.data === null ? h("p.answer", withTimes(result.text, player)) : h("pre", JSON.stringify(result.data, null, 2));
+  return card("Answer", h("p.question", result.options.prompt), answer, warnings);
+}
+
+// Each 1:23 or 1:02:03 in the text seeks.
+const withTimes = (text, player) =>
+  text.split(/\b(\d+(?::[0-5]\d){1,2})\b/).map((part, index) => {
+    const seconds = () => part.split(":").reduce((sum, each) => sum * 60 + Number(each), 0);
+    return index % 2 ? h("button.time", { onclick: () => player.seek(seconds()) }, part) : part;
+  });
+
+function segments(result, player) {
+  const asked = result.task === "ask";
+  if (result.status !== "succeeded" || (asked && result.segments.length < 2)) return null; // its one note is the answer
+  const list = h("ol.segments");
+  for (const { start, text, channel } of result.segments) {
+    const onclick = () => getSelection().isCollapsed && player.seek(start);
+    const speaker = channel !== null && h("span.muted", `Channel ${channel}: `);
+    list.append(h("li", { onclick }, h("button.time", clock(start)), h("span", { dir: "auto" }, speaker, text)));
+  }
+  let current;
+  player.follow((time) => {
+    const item = list.children[result.segments.findLastIndex(({ start }) => start <= time + 0.01)];
+    if (item === current) return;
+    current?.removeAttribute("aria-current");
+    (current = item)?.setAttribute("aria-current", "true");
+    if (item && !list.matches(":hover")) list.scrollTop = item.offsetTop - list.clientHeight / 3;
+  });
+  return card(asked ? "Notes" : "Transcript", result.segments.length ? list : h("p.muted", "No speech was found."));
+}
+
+function askAgain(result, player) {
+  const question = h("input", { required: true, ariaLabel: "Question", placeholder: "Your question" });
+  const onsubmit = reporting(async () => {
+    const artifacts = player.hasPicture ? STRIP_ARTIFACTS : [];
+    const job = await post("jobs", { input: `upload:${result.id}`, prompt: question.value, artifacts });
+    location.hash = `#/jobs/${job.id}`;
+  });
+  const section = card("Ask about this recording", h("form.inline", { onsubmit }, question, h("button.primary", "Ask")));
+  section.hidden = true;
+  player.address.then((address) => (section.hidden = !address));
+  return result.status === "succeeded" && section;
+}
+
+function stages({ timings: { total, ...parts }, models, duration: length, usage }) {
+  if (!total) return null;
+  const rows = [...Object.entries(parts), ["total", total]].map(([name, seconds]) => [
+    h("span", name),
+    h("progress", { value: seconds / total, ariaLabel: name }),
+    h("span.muted", duration(seconds)),
+  ]);
+  const facts = [length && `${clock(length)} of media`, `${count(usage.output_tokens)} tokens written`, models.speech, models.vision];
+  return card("Time per stage", h("div.stages", rows), h("p.muted", "Stages overlap. ", facts.filter(Boolean).join(" · ")));
+}
+
+function downloads(result) {
+  const save = async (format) => {
+    const body = await (await request(`jobs/${result.id}/result?format=${format}`)).blob();
+    const href = URL.createObjectURL(body);
+    h("a", { href, download: `${result.key}.${EXTENSIONS[format]}` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  };
+  const formats = result.status === "succeeded" ? Object.keys(EXTENSIONS) : ["json", "msgpack"];
+  return card("Download", h("div.filters", formats.map((each) => h("button", { onclick: reporting(() => save(each)) }, each))));
+}

@@ -1,0 +1,44 @@
+// Plays a job's stored input, or says why it cannot.
+
+import { post } from "./api.js";
+import { card, fill, h } from "./elements.js";
+
+export class Player {
+  #media = h("video", { controls: true, preload: "metadata", playsInline: true });
+  #follower;
+  element = h("div");
+  hasPicture = false;
+
+  constructor(id, signal) {
+    const explain = (text) => void fill(this.element, card("Recording", h("p.muted", text)));
+    // Resolves to null when the input is not in the store.
+    this.address = post(`jobs/${id}/ticket`).then(
+      ({ ticket }) => (this.#media.src = `v1/jobs/${id}/input?ticket=${ticket}`),
+      (error) => explain(error.status === 404 ? "Only an uploaded file can be played here." : error.message) ?? null,
+    );
+    this.#media.onerror = () => explain("This browser cannot play the file.");
+    this.#media.onloadedmetadata = () => {
+      this.hasPicture = this.#media.videoWidth > 0;
+      if (!this.hasPicture) this.#media = h("audio", { controls: true, src: this.#media.src });
+      this.#media.ontimeupdate = () => this.#follower?.(this.#media.currentTime);
+      fill(this.element, this.hasPicture ? this.#media : card("Recording", this.#media));
+    };
+    signal.addEventListener("abort", () => release(this.#media));
+  }
+
+  follow(listener) {
+    this.#follower = listener;
+  }
+
+  seek(seconds) {
+    this.#media.currentTime = seconds;
+    this.#media.play().catch(() => {}); // a file that cannot be played has said so
+    this.element.scrollIntoView({ block: "nearest", behavior: "smooth" });
+  }
+}
+
+// Ends its download, which would hold one of the browser's few connections.
+export function release(media) {
+  media.removeAttribute("src");
+  media.load();
+}

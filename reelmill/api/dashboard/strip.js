@@ -1,0 +1,63 @@
+// A strip of a video's frames, with the pruned cells dimmed. The pictures come from the video itself.
+
+import { get } from "./api.js";
+import { card, h } from "./elements.js";
+import { clock, count, percent } from "./format.js";
+import { release } from "./player.js";
+
+export const STRIP_ARTIFACTS = ["mask", "times"];
+const [FRAMES, HEIGHT] = [24, 180];
+
+export async function stripCard({ id, usage, artifacts }, player, signal) {
+  if (!usage.visual_tokens) return null;
+  const [kept, all] = [usage.visual_tokens_kept, usage.visual_tokens];
+  const summary = `${percent(1 - kept / all)} of video tokens pruned: ${count(kept)} of ${count(all)} kept, from ${count(usage.frames_sampled)} frames.`;
+  if (!STRIP_ARTIFACTS.every((name) => name in artifacts)) {
+    return card("Frames", h("p.muted", summary, " To see which, submit with ", h("code", "--artifacts mask,times"), "."));
+  }
+  const { side, frames } = await get(`jobs/${id}/pruning?limit=${FRAMES}`);
+  const canvases = frames.map((frame) => paint(h("canvas"), null, frame.kept, side));
+  const figures = frames.map(({ time, kept: cells }, index) => {
+    const share = cells.replaceAll("0", "").length / cells.length;
+    const caption = h("span", clock(time), h("span.muted", `${percent(share)} kept`));
+    return h("button", { onclick: () => player.seek(time) }, canvases[index], caption);
+  });
+  player.address.then((address) => address && addPictures(address, frames, canvases, side, signal));
+  return card("Frames", h("p.muted", summary, " Dimmed cells were dropped."), h("div.strip", figures));
+}
+
+async function addPictures(src, frames, canvases, side, signal) {
+  const video = h("video", { muted: true, preload: "auto", playsInline: true, src });
+  const next = (event) =>
+    new Promise((resolve) => {
+      video.addEventListener(event, () => resolve(true), { once: true });
+      video.onerror = () => resolve(false);
+    });
+  signal.addEventListener("abort", () => release(video));
+  if (!(await next("loadeddata")) || !video.videoWidth) return;
+  for (const [index, { time, kept }] of frames.entries()) {
+    video.currentTime = time + 0.002; // times are rounded, and just before lies the previous frame
+    if (!(await next("seeked"))) return;
+    paint(canvases[index], video, kept, side);
+  }
+  release(video);
+}
+
+// Without a video, the cells are drawn on grey.
+function paint(canvas, video, kept, side) {
+  const width = Math.round(HEIGHT * (video ? video.videoWidth / video.videoHeight : 16 / 9));
+  Object.assign(canvas, { width, height: HEIGHT });
+  const pen = canvas.getContext("2d");
+  pen.fillStyle = "#b6c2c4";
+  pen.fillRect(0, 0, width, HEIGHT);
+  if (video) pen.drawImage(video, 0, 0, width, HEIGHT);
+  canvas.classList.toggle("pictured", Boolean(video));
+  pen.fillStyle = "rgb(8 14 18 / 0.74)";
+  const edge = (step, length) => Math.round((step * length) / side);
+  [...kept].forEach((bit, cell) => {
+    const [column, row] = [cell % side, Math.floor(cell / side)];
+    const [x, y] = [edge(column, width), edge(row, HEIGHT)];
+    if (bit === "0") pen.fillRect(x, y, edge(column + 1, width) - x, edge(row + 1, HEIGHT) - y);
+  });
+  return canvas;
+}

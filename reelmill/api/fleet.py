@@ -1,0 +1,40 @@
+"""/v1/fleet."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+
+import msgspec
+from litestar import Response, get
+from msgspec.structs import replace
+
+from reelmill.api.call import Call
+from reelmill.api.openapi import Contract, either
+from reelmill.tasks.fleet import Queue, Worker
+from reelmill.tasks.result import Models
+
+
+class FleetInfo(msgspec.Struct):
+    queues: list[Queue]
+    workers: list[Worker]
+    counts: dict[str, int]  # the caller's own jobs, by status
+
+
+@get("/v1/fleet", contract=Contract(either(FleetInfo)))
+async def get_fleet(request: Call) -> Response:
+    """The queues and live workers, which tenants share, and the caller's own jobs by status."""
+    fleet = request.service.fleet
+
+    def read() -> FleetInfo:
+        workers = list(map(_without_paths, fleet.workers()))
+        return FleetInfo(fleet.queues(), workers, request.desk.counts())
+
+    return request.answer(await request.run(read))
+
+
+def _without_paths(worker: Worker) -> Worker:
+    names = (
+        PurePath(name).name if name and name.startswith(("/", "~", ".")) else name
+        for name in (worker.models.speech, worker.models.vision)
+    )
+    return replace(worker, models=Models(*names))

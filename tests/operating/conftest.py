@@ -1,0 +1,1 @@
+from tests.api.conftest import api, start, worker  # noqa: F401
