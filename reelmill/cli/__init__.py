@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 from reelmill import __version__
-from reelmill.tasks.errors import InvalidSettings, InvalidSpec, ReelmillError
+from reelmill.tasks.errors import InvalidSettings, InvalidSpec, ReelmillError, Unavailable
 
 # Each command is the function of its name in this module of the package.
 COMMANDS = {
     "run": "run",
+    "up": "up",
     "worker": "worker",
     "api": "api",
     "submit": "submit",
@@ -23,7 +24,10 @@ COMMANDS = {
     "cancel": "jobs",
     "retry": "jobs",
     "jobs": "jobs",
+    "doctor": "doctor",
+    "completion": "completion",
 }
+_ASK_THE_DOCTOR = "`reelmill doctor` says how to mend this."
 
 
 class WrongCall(click.ClickException):
@@ -40,11 +44,21 @@ class _Commands(click.Group):
         return getattr(importlib.import_module(f"reelmill.cli.{COMMANDS[name]}"), name)
 
     def invoke(self, ctx: click.Context) -> Any:
+        import redis
+
         try:
             return super().invoke(ctx)
         except (InvalidSpec, InvalidSettings) as error:
             raise WrongCall(str(error)) from None
+        except Unavailable as error:
+            raise click.ClickException(f"{error}\n{_ASK_THE_DOCTOR}") from None
+        except redis.ResponseError as error:  # no such database, or a user that lacks a command
+            raise click.ClickException(f"Redis refused: {error}\n{_ASK_THE_DOCTOR}") from None
         except ReelmillError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:  # as under `| head`; click ends quietly
+            raise
+        except OSError as error:  # a full disk, or a path that this user may not use
             raise click.ClickException(str(error)) from None
 
 
@@ -56,6 +70,7 @@ def main() -> None:
     \b
     reelmill run talk.mp3
     reelmill run meeting.mp4 --prompt "What was decided?"
+    reelmill up
 
     Exit status: 0 all succeeded, 1 some job failed, 2 wrong call.
     """

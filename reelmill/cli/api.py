@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import logging
+from collections.abc import Callable
+from typing import Any
 
 import click
 
@@ -12,12 +14,23 @@ from reelmill.tasks.logs import configure_logging
 from reelmill.tasks.settings import Settings
 
 
+def listening_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `host`, `port` and `quiet`."""
+    for add in [
+        click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors."),
+        click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Default: 8000."),
+        click.option(
+            "--host", default="127.0.0.1", help="Default: 127.0.0.1. Off loopback, set tokens."
+        ),
+    ]:
+        command = add(command)
+    return command
+
+
 @click.command()
-@click.option("--host", default="127.0.0.1", help="Default: 127.0.0.1. Off loopback, set tokens.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Default: 8000.")
-@click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors.")
+@listening_options
 def api(host: str, port: int, quiet: bool) -> None:
-    """Serve the HTTP API until stopped.
+    """Serve the HTTP API and the dashboard.
 
     \b
     reelmill api

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from reelmill.cli.options import ANY_PATH
 from reelmill.tasks.connection import reaching
 from reelmill.tasks.desk import Desk
 from reelmill.tasks.patience import command_patience
@@ -17,7 +18,7 @@ from reelmill.tasks.stores import Store, open_store
 
 @click.command()
 @click.argument("batch")
-@click.option("--to", required=True, metavar="DEST", help="A folder or S3 prefix.")
+@click.option("--to", required=True, type=ANY_PATH, metavar="DEST", help="A folder or S3 prefix.")
 @click.option(
     "--shard-size", type=click.IntRange(1, 10**9), default=10_000, metavar="N",
     help="Results in a file. Default: 10000.",
@@ -25,9 +26,10 @@ from reelmill.tasks.stores import Store, open_store
 @click.option("--wait", is_flag=True, help="Wait until every job has ended.")
 @click.option("--partial", is_flag=True, help="Export the jobs that have ended so far.")
 def export(batch: str, to: str, shard_size: int, wait: bool, partial: bool) -> None:
-    """Write a batch's results as JSON Lines, failures included, and print each file's address.
+    """Write a batch's results as JSON Lines, failures included.
 
-    Exit status 0 means that the export is whole, even if some of its jobs failed.
+    Prints each file's address. Exit status 0 means that the export is whole,
+    even if some of its jobs failed.
 
     \b
     reelmill export 5f0c...9e --to s3://media/exports/ --wait

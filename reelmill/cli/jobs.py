@@ -37,7 +37,12 @@ def _is_batch(desk: Desk, id: str) -> bool:
 @click.argument("id")
 @text_or_json
 def status(id: str, format: str) -> None:
-    """Print a job's state, or a batch's counts."""
+    """Print a job's state, or a batch's counts.
+
+    \b
+    reelmill status 01a2...9e
+    reelmill status 01a2...9e --format json
+    """
     desk = _desk()
     if _is_batch(desk, id):
         counts = desk.counts(id)
@@ -55,7 +60,12 @@ def status(id: str, format: str) -> None:
 @click.option("--format", type=FORMAT, default="text", help="Default: text.")
 @click.option("--wait", is_flag=True, help="Wait for the job to end.")
 def result(id: str, format: str, wait: bool) -> None:
-    """Print a job's result."""
+    """Print a job's result.
+
+    \b
+    reelmill result 01a2...9e --wait
+    reelmill result 01a2...9e --format srt > talk.srt
+    """
     outcome = Client().job(id).wait() if wait else _desk().result(id)
     print_problems(outcome)
     print_result(outcome, format)
@@ -65,7 +75,11 @@ def result(id: str, format: str, wait: bool) -> None:
 @click.command()
 @click.argument("id")
 def cancel(id: str) -> None:
-    """Cancel a job, or all jobs of a batch that have not ended."""
+    """Cancel a job, or all jobs of a batch that have not ended.
+
+    \b
+    reelmill cancel 01a2...9e
+    """
     desk = _desk()
     click.echo(
         f"cancelled {desk.cancel_batch(id)}" if _is_batch(desk, id) else desk.cancel(id).status
@@ -76,7 +90,14 @@ def cancel(id: str) -> None:
 @click.argument("id", required=False)
 @click.option("--all", "everything", is_flag=True, help="Every failed job.")
 def retry(id: str | None, everything: bool) -> None:
-    """Queue a failed or cancelled job again, or the failed jobs of a batch."""
+    """Queue a failed or cancelled job again.
+
+    With a batch's id, all of its failed jobs.
+
+    \b
+    reelmill retry 01a2...9e
+    reelmill retry --all
+    """
     if bool(id) == everything:
         raise click.UsageError("give either an id or --all")
     desk = _desk()
@@ -87,12 +108,19 @@ def retry(id: str | None, everything: bool) -> None:
 
 
 @click.command()
-@click.option("--status", "state", type=click.Choice([each.value for each in Status]))
+@click.option(
+    "--status", "state", type=click.Choice([each.value for each in Status]), help="Only these."
+)
 @click.option("--batch", help="Only this batch.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=50, help="Default: 50.")
 @text_or_json
 def jobs(state: str | None, batch: str | None, limit: int, format: str) -> None:
-    """List jobs, newest first."""
+    """List jobs, newest first.
+
+    \b
+    reelmill jobs --status failed
+    reelmill jobs --limit 1000 --format json | jq -r .id
+    """
     infos, _ = _desk().jobs(Status(state) if state else None, batch, limit=limit)
     if format == "text":
         click.echo(f"{'ID':32}  {'STATUS':12}  {'TASK':10}  {'CREATED':16}  KEY")

@@ -13,6 +13,7 @@ import click
 from reelmill.tasks.spec import Artifact, Format, Task, parse_spec
 
 FORMAT = click.Choice(get_args(Format))
+ANY_PATH = click.Path(readable=False)  # checks nothing, but makes a shell complete file names
 
 
 def _rate(text: str) -> float | str:
@@ -53,7 +54,10 @@ _JOB_OPTIONS = [
     _option("--prune", type=_rate, metavar="RATE|auto", help="Share of video tokens to drop."),
     _option("--prune-by", type=click.Choice(["embeddings", "pixels"]), help="What is compared."),
     _option("--fps", type=float, help="Frames sampled per second. Default: 1."),
-    _option("--schema", type=_json_file, metavar="FILE", help="A JSON Schema for the answer."),
+    _option(
+        "--schema", type=_json_file, metavar="FILE", help="A JSON Schema for the answer.",
+        shell_complete=ANY_PATH.shell_complete,
+    ),
     _option("--max-tokens", type=int, help="Longest answer, or longest text of a speech window."),
     _option("--temperature", type=float, help="Default: 0, the likeliest token."),
     _option("--top-p", type=float, help="Sample from this much probability."),
@@ -116,10 +120,10 @@ def input_and_output_options(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option("--out", type=folder, help="Write a file per input here; skip what is done."),
         click.option("--format", type=FORMAT, default="text", help="Default: text."),
         click.option(
-            "--list", "lists", metavar="FILE", multiple=True,
+            "--list", "lists", metavar="FILE", multiple=True, type=ANY_PATH,
             help="One input or JSON job a line; - is standard input. Also written @FILE.",
         ),
-        click.argument("inputs", nargs=-1, metavar="INPUT..."),
+        click.argument("inputs", nargs=-1, metavar="INPUT...", type=ANY_PATH),
     ]:  # fmt: skip
         command = add(command)
     return command

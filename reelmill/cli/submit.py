@@ -32,9 +32,10 @@ def submit(
     wait: bool,
     options: dict[str, Any],
 ) -> None:
-    """Queue files, folders, lists or an S3 prefix as one batch, and print one job id a line.
+    """Queue files, folders, lists or an S3 prefix as one batch.
 
-    A prefix ends in a slash. The same call again goes on with the same batch.
+    Prints one job id a line. A prefix ends in a slash. The same call again goes on with the same
+    batch.
 
     \b
     reelmill submit calls/ --channels split

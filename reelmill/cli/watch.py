@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from reelmill.cli.options import job_options
+from reelmill.cli.options import ANY_PATH, job_options
 from reelmill.tasks.desk import Desk
 from reelmill.tasks.logs import configure_logging
 from reelmill.tasks.patience import OUTAGE_SECONDS
@@ -17,8 +17,14 @@ from reelmill.tasks.settings import Settings
 
 
 @click.command()
-@click.argument("folder")
-@click.option("--to", required=True, metavar="DEST", help="A folder or S3 prefix for the outputs.")
+@click.argument("folder", type=ANY_PATH)
+@click.option(
+    "--to",
+    required=True,
+    type=ANY_PATH,
+    metavar="DEST",
+    help="A folder or S3 prefix for the outputs.",
+)
 @click.option("--once", is_flag=True, help="Take what is there, wait for its outputs, and stop.")
 @click.option(
     "--interval", type=click.FloatRange(0.05, 1e9), metavar="SECONDS",
@@ -39,9 +45,10 @@ def watch(
     events: str | None,
     options: dict[str, Any],
 ) -> None:
-    """Run a job for each new version of each file in a folder or under an S3 prefix.
+    """Run a job for each file dropped into a folder or S3 prefix.
 
-    A reelmill.toml in a folder sets the job options for everything below it.
+    A new version of a file runs again. A reelmill.toml in a folder sets the job options for
+    everything below it.
 
     \b
     reelmill watch s3://media/in/ --to s3://media/out/

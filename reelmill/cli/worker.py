@@ -10,12 +10,16 @@ import click
 from reelmill.tasks.settings import Settings
 
 
+def missing_worker_package() -> str | None:
+    names = ("torch", "transformers", "av", "onnxruntime", "silero_vad")
+    return next((name for name in names if importlib.util.find_spec(name) is None), None)
+
+
 def need_worker_packages() -> None:
-    for name in ("torch", "transformers", "av", "onnxruntime", "silero_vad"):
-        if importlib.util.find_spec(name) is None:
-            raise click.ClickException(
-                f'a worker needs {name}: install the extra, as in pip install ".[worker]"'
-            )
+    if name := missing_worker_package():
+        raise click.ClickException(
+            f'a worker needs {name}: install the extra, as in pip install ".[worker]"'
+        )
 
 
 @click.command()

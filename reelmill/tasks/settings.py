@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ipaddress
 import os
-from collections.abc import Mapping
+import re
+import socket
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,6 +20,7 @@ Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0, le=1e10)]
 Share = Annotated[float, Meta(gt=0, lt=1)]
 DAY = 86400.0
+ANNOUNCEMENT = "up.json"  # in the home folder, while `reelmill up` runs
 
 
 class FromEnvironment(msgspec.Struct, frozen=True, kw_only=True):
@@ -75,8 +79,21 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
     memory_bytes: Annotated[int, Meta(ge=0)] = 50 * 2**30
     memory_seconds: Seconds = 7 * DAY
 
+    @classmethod
+    def read(cls, environment: Mapping[str, str] = os.environ) -> Self:
+        """Where no Redis is named, a `reelmill up` that runs on the same home is used."""
+        settings = super().read(environment)
+        if environment.get("REELMILL_REDIS_URL", "").strip():
+            return settings
+        given = {name: text for name, text in environment.items() if text.strip()}
+        found = _announcement(settings)
+        return super().read(found | given) if found else settings
+
     def __post_init__(self) -> None:
         _ = self.allowed_networks
+        for name, path in {"HOME": self.home, "STORE": self.store or ""}.items():
+            if re.match("~[^/]", os.path.expanduser(path)):  # noqa: PTH111 - it never raises
+                raise InvalidSettings(f"REELMILL_{name}: {path} starts with an unknown user")
 
     def __repr__(self) -> str:
         return f"Settings(namespace={self.namespace!r}, ...)"  # others hold secrets
@@ -96,3 +113,30 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
             return [ipaddress.ip_network(name, strict=False) for name in names]
         except ValueError as error:
             raise InvalidSettings(f"REELMILL_ALLOW_NETWORKS: {error}") from None
+
+
+@contextlib.contextmanager
+def announced(settings: Settings) -> Iterator[None]:
+    """Lets `Settings.read` in other processes find this Redis, namespace and store."""
+    file = settings.home_folder / ANNOUNCEMENT
+    variables = {"REELMILL_REDIS_URL": settings.redis_url, "REELMILL_NAMESPACE": settings.namespace}
+    if store := settings.store:
+        whole = store if "://" in store else str(Path(store).expanduser().absolute())
+        variables["REELMILL_STORE"] = whole
+    file.write_bytes(msgspec.json.encode(variables))
+    try:
+        yield
+    finally:
+        file.unlink(missing_ok=True)
+
+
+def _announcement(settings: Settings) -> dict[str, str]:
+    """Empty unless its Redis answers: a process that was killed leaves its file behind."""
+    with contextlib.suppress(OSError, RuntimeError, KeyError, ValueError, msgspec.DecodeError):
+        stored = (settings.home_folder / ANNOUNCEMENT).read_bytes()
+        variables = msgspec.json.decode(stored, type=dict[str, str])
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(1)
+            probe.connect(variables["REELMILL_REDIS_URL"].removeprefix("unix://"))
+        return variables
+    return {}

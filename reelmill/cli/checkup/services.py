@@ -1,0 +1,112 @@
+"""Checks of what all machines share: Redis, the store and the workers."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from typing import Any
+
+import redis
+
+from reelmill.cli.checkup.finding import Finding
+from reelmill.tasks.connection import durability_risks
+from reelmill.tasks.errors import Unavailable
+from reelmill.tasks.fleet import Fleet
+from reelmill.tasks.ledger import Ledger
+from reelmill.tasks.order import new_id
+from reelmill.tasks.private_redis import INSTALL_REDIS, redis_program
+from reelmill.tasks.redaction import redact
+from reelmill.tasks.stores import open_store
+
+LOW_DISK_BYTES = 1 << 30
+FULL_SHARE = 0.9
+
+
+def findings(ledger: Ledger) -> Iterator[Finding]:
+    url = redact(ledger.settings.redis_url)
+    try:
+        info: Any = ledger.redis.info()
+        found = [_redis(url, info), *_persistence(ledger, info), *_workers(Fleet(ledger))]
+    except (redis.RedisError, Unavailable) as error:
+        found = [Finding("redis", "fault", f"{url}: {redact(str(error))}", _how_to_reach(error))]
+        found += [Finding(each, "skipped", "needs Redis") for each in ("persistence", "workers")]
+    yield from found
+    yield _store(ledger.settings.store_url)
+
+
+def _how_to_reach(error: Exception) -> str:
+    if isinstance(error, redis.AuthenticationError):
+        return "Put the password in REELMILL_REDIS_URL, as in redis://:PASSWORD@host:6379/0."
+    if isinstance(error, redis.ResponseError):
+        return "Name an existing database in REELMILL_REDIS_URL, and a user with all commands."
+    start = (
+        "Run `reelmill up`"
+        if redis_program()
+        else f"Get Redis ({INSTALL_REDIS}), run `reelmill up`"
+    )
+    return f"{start}, or set REELMILL_REDIS_URL to a running Redis."
+
+
+def _redis(url: str, info: dict[str, Any]) -> Finding:
+    used, limit = info["used_memory"], info.get("maxmemory", 0)
+    detail = f"{url}, version {info['redis_version']}, {used / 2**20:.0f} MiB used"
+    if info.get("cluster_enabled"):
+        return Finding("redis", "fault", f"{url} is a cluster", "Use a single primary.")
+    if info.get("role", "master") != "master":
+        remedy = "Point REELMILL_REDIS_URL at the primary."
+        return Finding("redis", "fault", f"{url} is a read-only replica", remedy)
+    if limit and used > FULL_SHARE * limit:
+        remedy = "Raise `maxmemory`, or lower REELMILL_KEEP_SECONDS or REELMILL_MAX_QUEUED."
+        status: Any = "fault" if used >= limit else "warning"
+        return Finding("redis", status, f"{detail} of {limit / 2**20:.0f}", remedy)
+    return Finding("redis", "ok", detail)
+
+
+def _persistence(ledger: Ledger, info: dict[str, Any]) -> Iterator[Finding]:
+    risks = durability_risks(ledger.redis)
+    for risk in risks:
+        detail, _, remedy = risk.partition(": ")
+        yield Finding("persistence", "warning", detail, f"In redis.conf, {remedy}")
+    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
+        remedy = "Free space in Redis's `dir`, and read its log."
+        yield Finding("persistence", "fault", "Redis's last write to disk failed", remedy)
+    elif not risks:
+        yield Finding("persistence", "ok", "append-only file on, no eviction")
+
+
+def _workers(fleet: Fleet) -> Iterator[Finding]:
+    workers = fleet.workers()
+    for queue in fleet.queues():
+        takers = sum(queue.task in worker.tasks for worker in workers)
+        detail = f"{queue.task}: {takers} live, {queue.depth} waiting"
+        if takers:
+            yield Finding("workers", "ok", detail)
+        else:
+            remedy = (
+                f"Run `reelmill worker --tasks {queue.task}` with the same Redis and namespace. "
+                "A worker shows once its models are loaded."
+            )
+            yield Finding("workers", "fault" if queue.depth else "warning", detail, remedy)
+
+
+def _store(url: str) -> Finding:
+    store, key, is_s3 = open_store(url), f"doctor-{new_id()}", url.startswith("s3://")
+    try:
+        store.put(key, b"first")
+        try:
+            store.put(key, b"second")
+            kept = store.get(key)
+        finally:
+            store.delete(key)
+    except (Unavailable, ValueError) as error:
+        remedy = "Set REELMILL_STORE to a folder that this user can write to."
+        if is_s3:
+            remedy = "Create the bucket, and give the AWS_* credentials get, put, list and delete."
+        return Finding("store", "fault", str(error), remedy)
+    if kept != b"first":
+        remedy = "Use an S3 server that honours If-None-Match on PUT."
+        return Finding("store", "fault", f"{store.url} overwrote an object", remedy)
+    if not is_s3 and (free := shutil.disk_usage(store.url).free) < LOW_DISK_BYTES:
+        remedy = "Free some space, or set REELMILL_STORE to a larger disk."
+        return Finding("store", "warning", f"{store.url} has {free >> 20} MiB free", remedy)
+    return Finding("store", "ok", f"{store.url} can be written, read and deleted")

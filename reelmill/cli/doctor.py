@@ -1,0 +1,40 @@
+"""`reelmill doctor`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+import msgspec
+
+from reelmill.cli.jobs import text_or_json
+from reelmill.cli.report import plain
+
+_COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "fault": "red"}
+
+
+@click.command()
+@text_or_json
+def doctor(format: str) -> None:
+    """Check this installation, and say how to mend each fault.
+
+    Looks at the settings, Redis, the store, the workers, the GPU, vLLM and the models. It
+    downloads nothing. Exit status 1 means a fault; warnings leave it 0.
+
+    \b
+    reelmill doctor
+    reelmill doctor --format json | jq 'select(.status != "ok")'
+    """
+    from reelmill.cli.checkup import findings
+
+    faults = 0
+    for finding in findings():
+        faults += finding.status == "fault"
+        if format == "json":
+            click.echo(msgspec.json.encode(finding))
+            continue
+        status = click.style(f"{finding.status:8}", fg=_COLOURS[finding.status])
+        click.echo(f"{status} {finding.check:13} {plain(finding.detail)}")
+        if finding.remedy:
+            click.echo(f"{'':22} -> {plain(finding.remedy)}")
+    sys.exit(1 if faults else 0)

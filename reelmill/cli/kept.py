@@ -1,0 +1,47 @@
+"""Keeps a child process running."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import subprocess
+import time
+from collections.abc import Callable
+
+from reelmill.tasks.errors import Unavailable
+
+log = logging.getLogger(__name__)
+
+LONGEST_PAUSE = 30.0
+Child = contextlib.AbstractContextManager[subprocess.Popen[bytes]]
+
+
+class Kept(contextlib.ExitStack):
+    """A child that is started again when it ends, after a pause that grows while it keeps dying."""
+
+    def __init__(self, name: str, start: Callable[[], Child]) -> None:
+        super().__init__()
+        self._name, self._start = name, start
+        self._pause, self._due = 0.0, float("inf")
+        self._launch()
+
+    def tend(self) -> None:
+        now = time.monotonic()
+        if now >= self._due:
+            self._due = float("inf")
+            try:
+                self._launch()
+            except Unavailable as error:  # the next call finds it dead again
+                log.error(f"{self._name}.start_failed", extra={"reason": error})
+        elif self._due == float("inf") and (status := self.process.poll()) is not None:
+            self.close()
+            steady = now - self._launched > 2 * LONGEST_PAUSE
+            self._pause = 0.5 if steady else min(2 * self._pause or 0.5, LONGEST_PAUSE)
+            self._due = now + self._pause
+            log.warning(
+                f"{self._name}.restarting", extra={"status": status, "seconds": self._pause}
+            )
+
+    def _launch(self) -> None:
+        self._launched = time.monotonic()
+        self.process = self.enter_context(self._start())

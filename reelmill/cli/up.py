@@ -1,0 +1,158 @@
+"""`reelmill up`."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import shlex
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+from msgspec.structs import replace
+
+from reelmill.api.settings import ApiSettings
+from reelmill.cli.api import listening_options
+from reelmill.cli.kept import Child, Kept
+from reelmill.cli.worker import need_worker_packages
+from reelmill.tasks import tether
+from reelmill.tasks.errors import InvalidSettings, Unavailable
+from reelmill.tasks.fleet import Fleet
+from reelmill.tasks.ledger import Ledger
+from reelmill.tasks.logs import configure_logging
+from reelmill.tasks.private_redis import INSTALL_REDIS, redis_program, redis_server, socket_for
+from reelmill.tasks.settings import Settings, announced
+
+if TYPE_CHECKING:
+    from litestar import Litestar
+
+WORKER = [sys.executable, "-P", "-m", "reelmill", "worker"]
+DRAIN_SECONDS = "1"  # unless set: a job that is handed back resumes at the next start
+
+
+@click.command()
+@listening_options
+def up(host: str, port: int, quiet: bool) -> None:
+    """Run Redis, a worker, the API and the dashboard.
+
+    Jobs are kept under REELMILL_HOME (~/.reelmill) across restarts. While this runs, `reelmill
+    submit`, `status` and the Python client find it there by themselves.
+
+    \b
+    reelmill up
+    reelmill up --port 8080
+    REELMILL_TASKS=transcribe reelmill up
+    """
+    from reelmill.api.app import create_app
+    from reelmill.api.server import listen, url_of
+
+    settings = Settings.read({"REELMILL_DRAIN_SECONDS": DRAIN_SECONDS} | os.environ)
+    api = ApiSettings.read()
+    if not (program := redis_program()):
+        raise click.ClickException(f"there is no redis-server on PATH: {INSTALL_REDIS}")
+    need_worker_packages()
+    configure_logging(logging.WARNING if quiet else logging.INFO)
+    logging.getLogger("reelmill.api").setLevel(logging.WARNING)  # the dashboard asks every second
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
+            signal.signal(number, signal.default_int_handler)
+
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        folder = stack.enter_context(_sole_use_of(settings.home_folder))
+        listener = stack.enter_context(listen(api, host, port))
+        address = stack.enter_context(socket_for(folder))
+        redis = stack.enter_context(Kept("redis", lambda: redis_server(program, folder, address)))
+        settings = replace(settings, redis_url=f"unix://{address}")
+        app = create_app(settings, api)
+        stack.enter_context(announced(settings))
+        worker = stack.enter_context(Kept("worker", lambda: _worker(settings, quiet)))
+        stack.enter_context(_serving(app, listener))
+        _greet(url_of(listener, host), settings)
+        _supervise(redis, worker, Fleet(Ledger(settings)))
+
+
+def _supervise(redis: Kept, worker: Kept, fleet: Fleet) -> None:
+    """A worker that gives up before it was ever ready has a fault that a restart would not mend."""
+    began, was_ready = datetime.now(UTC), False
+    while True:
+        if not was_ready:
+            with contextlib.suppress(Unavailable):
+                was_ready = any(each.started_at >= began for each in fleet.workers())
+            if was_ready:
+                click.echo("The worker is ready.", err=True)
+            elif worker.process.poll() in (1, 2):
+                raise click.ClickException("the worker did not start; try `reelmill doctor`")
+        redis.tend()
+        worker.tend()
+        time.sleep(0.1)
+
+
+@contextlib.contextmanager
+def _sole_use_of(home: Path) -> Iterator[Path]:
+    """Gives Redis's folder. The system drops the lock however this process ends."""
+    import fcntl  # not on Windows, where a producer's commands must still load
+
+    folder = home / "redis"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (folder / "lock").open("a+")
+    except OSError as error:
+        raise InvalidSettings(f"REELMILL_HOME: {home} cannot be used: {error.strerror}") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.seek(0)
+            raise click.ClickException(
+                f"`reelmill up` already runs on {home}, as process {lock.read()}. "
+                "Stop it, or give this one another REELMILL_HOME and --port."
+            ) from None
+        lock.truncate(0)
+        print(os.getpid(), end="", file=lock, flush=True)
+        yield folder
+
+
+def _worker(settings: Settings, quiet: bool) -> Child:
+    return tether.child(
+        [*WORKER, *(["--quiet"] if quiet else [])],
+        env=os.environ | settings.as_environment(),
+        stdout=sys.stderr,
+        grace=settings.drain_seconds + 10,
+    )
+
+
+@contextlib.contextmanager
+def _serving(app: Litestar, listener: socket.socket) -> Iterator[None]:
+    from reelmill.api.server import server_of
+
+    server = server_of(app)
+    thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        click.echo("Stopping. Jobs are kept for the next start.", err=True)
+        server.should_exit = True
+        thread.join(2)  # a player or an event stream would hold it open for long
+
+
+def _greet(url: str, settings: Settings) -> None:
+    home = shlex.quote(str(settings.home_folder))
+    same = "" if settings.home == Settings().home else f"REELMILL_HOME={home} "
+    if "REELMILL_REDIS_URL" in os.environ:  # it would lead other commands elsewhere
+        same += "REELMILL_REDIS_URL= "
+    click.echo(f"Reelmill is up at {url}")
+    click.echo(
+        f"Open it in a browser, or in another terminal:\n\n"
+        f"  {same}reelmill submit talk.mp3 --wait\n  {same}reelmill jobs\n\n"
+        "The worker is loading its models; the first start downloads them. Ctrl-C stops.",
+        err=True,
+    )
