@@ -85,12 +85,12 @@ def test_a_caller_names_only_its_own_prefixes_and_never_the_store(start, bucket)
     for field, own, other in (("input", "in", "out"), ("output", "out", "in")):
         for address in ("/srv/a.wav", "a.wav", "~/a.wav", f"{root}x/{own}/a", f"{root}/{own}x/a"):
             assert status(ANN, field, address) == 403, address
-        for address in (f"{root}/{other}/a", f"{root}/{own}/../{other}/a", "HTTP://a.invalid/../b"):
+        for address in (f"{root}/{other}/a", f"{root}/{own}/../{other}/a", "HTTP://127.0.0.1/../b"):
             assert status(ANN, field, address) in (403, 422), address
         for key in ("mill/jobs/a", "/mill/jobs/a", "./mill/a", "x/../mill/a", "mill\\a", "mill"):
             assert status(BOB, field, f"{root}/{key}") == 403, key
     assert status(ANN, "input", "file:///srv/a.wav") == 422
-    assert status(ANN, "output", "upload:a") == 403
+    assert status(ANN, "output", "upload:a") == 422
 
 
 def test_a_private_address_is_refused_at_once_unless_allowed(start):
