@@ -145,7 +145,7 @@ class Job:
         self._link.retry(self.id)
 
     def delete(self) -> None:
-        """Remove the job and all that it stored. Copies in its `output` stay."""
+        """Remove the job, all that it stored, and its memory. Copies in its `output` stay."""
         self._link.delete(self.id)
 
 

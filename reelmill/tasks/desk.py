@@ -36,6 +36,7 @@ from reelmill.tasks.order import (
     job_folder,
     new_id,
 )
+from reelmill.tasks.removal import remove_stored
 from reelmill.tasks.result import Result, Status
 from reelmill.tasks.settings import DAY, Settings
 from reelmill.tasks.spec import JobSpec
@@ -192,13 +193,15 @@ class Desk:
 
     def delete(self, job_id: str) -> None:
         record = self.record(job_id)
-        self.ledger.delete(job_id)
+        at_rest = self.ledger.delete(job_id)
         reply = record.info.deliveries.get(REPLY_KIND)
         if reply and reply.status != "delivered":  # its outbox entry is gone, but a task waits
             with contextlib.suppress(Exception):
                 send_reply(record.order.replies[REPLY_KIND], self.ledger.settings.redis_url)
         with contextlib.suppress(Unavailable):  # a worker's sweep removes it later
-            self.store.delete(job_folder(job_id))
+            remove_stored(self.ledger, self.store, job_id)
+            if at_rest:
+                self.ledger.clear_garbage(job_id)
 
     def jobs(
         self,

@@ -125,8 +125,9 @@ class Ledger:
     def retry(self, record: Record) -> None:
         self._run("retry", record.info.id, record.ending)
 
-    def delete(self, job_id: str) -> None:
-        self._run("delete", job_id)
+    def delete(self, job_id: str) -> bool:
+        """False when an attempt may yet store more."""
+        return bool(self._run("delete", job_id, self._lease))
 
     def expire(self) -> int:
         return int(self._run("expire", _milliseconds(self.settings.keep_seconds), SWEEP))
@@ -156,8 +157,14 @@ class Ledger:
         return list(self._run("take_due", "garbage", _milliseconds(hold), SWEEP))
 
     def clear_garbage(self, job_id: str) -> None:
-        with reaching(self.settings.redis_url):
-            self.redis.zrem(f"{self.prefix}garbage", job_id)
+        self._run("clear_garbage", job_id)
+
+    def memory_to_remove(self, job_id: str) -> str | None:
+        """None unless the job was deleted. Empty until `note_memory` has named the folder."""
+        return self._read([("HGET", f"{self.prefix}deleted", job_id)])[0]
+
+    def note_memory(self, job_id: str, folder: str) -> None:
+        self._run("note_memory", job_id, folder)
 
     def records(self, job_ids: Sequence[str]) -> list[Record | None]:
         replies = self._read([("HGETALL", f"{self.prefix}job:{job_id}") for job_id in job_ids])

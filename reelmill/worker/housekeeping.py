@@ -11,7 +11,7 @@ from reelmill.tasks.deliveries import Courier
 from reelmill.tasks.errors import Unavailable
 from reelmill.tasks.fleet import Presence
 from reelmill.tasks.ledger import SWEEP, Ledger
-from reelmill.tasks.order import job_folder
+from reelmill.tasks.removal import remove_stored
 from reelmill.tasks.stores import Store
 from reelmill.worker.memory import Memory
 
@@ -51,7 +51,7 @@ class Housekeeping:
         expired = self._ledger.expire()
         garbage = self._ledger.due_garbage(hold=60)
         for job_id in garbage:
-            self._store.delete(job_folder(job_id))
+            remove_stored(self._ledger, self._store, job_id)
             self._ledger.clear_garbage(job_id)
         return max(expired, len(garbage)) >= SWEEP
 

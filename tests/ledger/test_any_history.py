@@ -200,6 +200,8 @@ class History(stateful.RuleBasedStateMachine):
             assert not [job for job in self.jobs.values() if job.status in OPEN]
             self.deliver(True, 1)
             self.wait_and_sweep(KEEP)
+            for job_id in self.ledger.due_garbage(0):
+                self.ledger.clear_garbage(job_id)
             left = {key.split(":")[1] for key in self.ledger.redis.keys(f"{self.ledger.prefix}*")}
             assert left <= {"clock", "uptime", "counter", "garbage"}
         finally:

@@ -11,6 +11,7 @@
 -- outbox:<kind>            zset   job ids by when their delivery is next due
 -- ended                    zset   job ids by when they ended, once nothing is left to deliver
 -- garbage                  zset   job ids by when their folder in the store may be removed
+-- deleted                  hash   id of garbage whose memory goes too -> that folder, once known
 -- idempotency:<tenant>     hash   key -> job id
 -- batch:<id>               hash   tenant, created, size, and key:<result key> -> repeats
 
