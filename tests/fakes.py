@@ -5,10 +5,14 @@
     {"fake": {"seconds": 2}}      take this long in the engine
     {"fake": {"crashes": 2}}      raise on the first so many attempts
     {"fake": {"kill": true}}      make the engine die
+    {"fake": {"kill": "after"}}   make it die once it has answered
+    {"fake": {"gate": PATH}}      stay in the engine until this file exists
+    {"fake": {"ungated": 2}}      but let so many windows of each attempt through
 
 By default the file is really decoded, and each window of speech becomes "Window of N samples."
 With `--no-decoding` any bytes will do, and the text is the file's sha256.
 With `--journal FILE` each engine call appends lines of JSON: start, then done or aborted.
+REELMILL_TEST_REVISION sets the model's revision.
 """
 
 import argparse
@@ -17,6 +21,7 @@ import contextvars
 import json
 import os
 import time
+from pathlib import Path
 
 from reelmill.tasks.logs import current_job
 from reelmill.tasks.result import Segment
@@ -31,7 +36,7 @@ orders = contextvars.ContextVar("orders", default=None)
 
 
 class FakeSpeech:
-    name = revision = "fake"
+    name, revision = "fake", os.environ.get("REELMILL_TEST_REVISION", "fake")
     gives_embeds = dead = False
 
     def __init__(self, journal=None):
@@ -47,14 +52,20 @@ class FakeSpeech:
 
     async def work(self):
         self.note("start")
+        told = orders.get() or {}
+        told["calls"] = told.get("calls", 0) + 1
+        gated = "gate" in told and told["calls"] > told.get("ungated", 0)
         try:
-            self.dead = self.dead or (orders.get() or {}).get("kill", False)
-            await asyncio.sleep((orders.get() or {}).get("seconds", 0))
+            await asyncio.sleep(told.get("seconds", 0))
+            while gated and not self.dead and not Path(told["gate"]).exists():
+                await asyncio.sleep(0.02)
         except asyncio.CancelledError:
             self.note("aborted")
             raise
+        self.dead = self.dead or told.get("kill") is True
         if self.dead:
             raise EngineDied
+        self.dead = told.get("kill") == "after"
         self.note("done")
 
     def note(self, event):
@@ -67,11 +78,11 @@ class FakeSpeech:
         pass
 
 
-def fake_app(settings, decoding=True, journal=None):
+def fake_loader(decoding=True, journal=None):
     speech, really_run = FakeSpeech(journal), Transcriber.run
 
     async def run(transcriber, attempt):
-        orders.set(attempt.spec.metadata.get("fake", {}))
+        orders.set(dict(attempt.spec.metadata.get("fake", {})))
         if attempt.record.info.attempts <= orders.get().get("crashes", 0):
             raise RuntimeError("the fake engine was told to crash")
         if decoding:
@@ -86,16 +97,21 @@ def fake_app(settings, decoding=True, journal=None):
         return Models(Hardware.of(settings, cuda=False), speech, None)
 
     Transcriber.run = run
-    return create_app(settings, load)
+    return load
+
+
+def fake_app(settings, decoding=True, journal=None):
+    return create_app(settings, fake_loader(decoding, journal))
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--no-decoding", action="store_true")
     parser.add_argument("--journal")
+    parser.add_argument("--loglevel", default="INFO")
     given = parser.parse_args()
     app = fake_app(Settings.read(), not given.no_decoding, given.journal)
-    app.start(["--quiet", "worker", "--loglevel", "INFO"])
+    app.start(["--quiet", "worker", "--loglevel", given.loglevel])
 
 
 if __name__ == "__main__":

@@ -25,7 +25,10 @@ def printable(path: str | os.PathLike[str]) -> str:
 
 
 def file_stamp(path: Path) -> str:
-    status = path.stat()
+    return stamp_of(path.stat())
+
+
+def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}"
 
 

@@ -7,6 +7,7 @@ and kills that group when its standard input closes, which the parent's death do
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
@@ -14,6 +15,8 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+_PR_SET_PDEATHSIG = 1
 
 
 @contextlib.contextmanager
@@ -36,6 +39,12 @@ def child(
                 process.wait(grace)
         finally:
             process.communicate()
+
+
+def die_with_parent() -> None:
+    """For a child to call: Linux then kills it, even hung, when the thread that started it ends."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
 def _go_between(command: list[str]) -> int:

@@ -105,6 +105,8 @@ class _Life:
         try:
             if "thread" not in str(sender.pool_cls):
                 raise ReelmillError("it needs Celery's thread pool: leave out --pool")
+            if len(tasks) < len(queues):
+                raise ReelmillError("-Q takes reelmill.transcribe, reelmill.ask or both")
             self._dispatcher = Dispatcher(self._settings, name, self._give_up)
             hardware = self._dispatcher.start(tasks, self._load_models)
         except Exception as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import contextvars
 import functools
 import logging
 import random
@@ -59,13 +60,14 @@ class Dispatcher:
         )
         self._running: set[Lease] = set()
         self._presence = Presence(self._ledger, name, self._running.__len__)
+        self._quarantine = asyncio.Lock()
         self._draining = False
         self._stop_at = float("inf")
         self.broken: str | None = None
 
     def start(self, tasks: set[str], load_models: ModelLoader | None) -> Hardware:
-        self._warn_about_redis()
         threading.Thread(target=self._loop.run_forever, name="jobs", daemon=True).start()
+        self._warning = asyncio.run_coroutine_threadsafe(self._warn_about_redis(), self._loop)
         self._pipeline = self._run(Pipeline.open(self._settings, self._store, tasks, load_models))
         models, memory = self._pipeline.models, self._pipeline.memory
         names = Models(models.speech.name, models.vision.name if models.vision else None)
@@ -81,13 +83,18 @@ class Dispatcher:
 
     def drain(self, seconds: float | None = None) -> None:
         """Take no more jobs. Those still running after the drain time are handed back."""
-        self._draining = True
         seconds = self._settings.drain_seconds if seconds is None else seconds
+        if not self._draining:  # from the loop, because a signal handler must not write
+            facts = {"jobs": len(self._running), "seconds": seconds}
+            tell = functools.partial(log.info, "worker.draining", extra=facts)
+            self._loop.call_soon_threadsafe(tell, context=contextvars.Context())
+        self._draining = True
         self._stop_at = min(self._stop_at, time.monotonic() + seconds)
         self._leases.stop_all_at(self._stop_at)
 
     def close(self) -> None:
         self._watch.cancel()
+        self._warning.cancel()
         self._housekeeping.close()
         self._leases.close()
         self._run(self._pipeline.close())
@@ -118,7 +125,10 @@ class Dispatcher:
     async def _produce(self, attempt: Attempt) -> tuple[Result, str]:
         """Each attempt stores under its own key. Finished work waits out a store's outage."""
         log.info("job.started", extra={"task": attempt.result.task})
-        result = await self._pipeline.run(attempt)
+        async with self._quarantine if _suspect(attempt.record) else contextlib.nullcontext():
+            if self._pipeline.models.dead:
+                raise asyncio.CancelledError  # it never reached the engine, so it pays nothing
+            result = await self._pipeline.run(attempt)
         result.finished_at = datetime.now(UTC)
         key = f"{job_folder(attempt.id)}result-{attempt.record.attempt}.msgpack"
         data = (
@@ -182,18 +192,24 @@ class Dispatcher:
                     return None
                 await asyncio.sleep(REDIS_RETRY_SECONDS)
 
-    def _warn_about_redis(self) -> None:
-        try:
+    async def _warn_about_redis(self) -> None:
+        """As soon as it answers, which may be long after the start."""
+
+        def risks() -> list[str]:
             with reaching(self._settings.redis_url):
-                risks = durability_risks(self._ledger.redis)
-        except Unavailable as error:
-            log.warning("redis.unavailable", extra={"reason": error})
-            return
-        for risk in risks:
+                return durability_risks(self._ledger.redis)
+
+        for risk in await self._insisting(risks) or []:
             log.warning("redis.not_durable", extra={"risk": risk})
 
     def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+
+def _suspect(record: Record) -> bool:
+    """Jobs that keep meeting a dying engine run one at a time, so only the culprit fails."""
+    error = record.info.error
+    return record.info.attempts > 2 and error is not None and error.message == str(EngineDied())
 
 
 def _internal(error: Exception) -> PassingFault:

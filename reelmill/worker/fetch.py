@@ -42,18 +42,23 @@ async def fetched(attempt: Attempt, settings: Settings, scratch: Path) -> AsyncI
         await fetch.check_unchanged()
     finally:
         fetch.abandoned.set()
-        fetch.download.unlink(missing_ok=True)
+        if fetch.may_download:
+            fetch.download.unlink(missing_ok=True)
 
 
 class _Fetch:
     def __init__(self, attempt: Attempt, settings: Settings, download: Path) -> None:
         self._attempt, self._settings, self.download = attempt, settings, download
         self._source: Source = attempt.record.order.source
-        self.abandoned = threading.Event()
+        self.abandoned, self.may_download = threading.Event(), False
 
     def run(self) -> None:
         attempt, source = self._attempt, self._source
         try:
+            if not (source.location or "").startswith("file:") or source.stored:
+                self.may_download = True
+                with contextlib.suppress(OSError):  # a cleaner of old files may have taken it
+                    self.download.parent.mkdir(parents=True, exist_ok=True)
             stored = source.stored and attempt.store.as_file(input_key(attempt.id), self.download)
             if stored:
                 self._open_file(stored)
@@ -69,7 +74,6 @@ class _Fetch:
                 self._get_object(source.location)
             else:
                 self._get_url(source.location)
-            self._stamp = pinning.file_stamp(attempt.path)
         finally:
             if self.abandoned.is_set():
                 self.download.unlink(missing_ok=True)
@@ -91,7 +95,8 @@ class _Fetch:
                 raise JobError("unreadable_media", f"{source.uri} is not a regular file.")
             self._check_size(status.st_size)
             ours = path == self.download or source.location is None
-            trusted = source.version and (ours or pinning.file_stamp(path) == source.stamp)
+            self._stamp = pinning.stamp_of(status)
+            trusted = source.version and (ours or self._stamp == source.stamp)
             content = source.version if trusted else pinning.file_version(path)
         except (FileNotFoundError, NotADirectoryError):
             raise JobError("not_found", f"There is no file {source.uri}.") from None
@@ -158,6 +163,7 @@ class _Fetch:
                     self._check_size(size := size + len(chunk))
                     content.update(chunk)
                     file.write(chunk)
+            self._stamp = pinning.file_stamp(self.download)
         except OSError as error:
             raise Unavailable(f"the download could not be saved: {error.strerror}") from error
         self._attempt.path, self._attempt.content = self.download, f"sha256:{content.hexdigest()}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from typing import Any
 
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
@@ -16,6 +17,11 @@ TRIES_BETWEEN_WARNINGS = 300
 
 class ReconnectingConsumer(Consumer):
     """Celery's own pause starts at 2 s and grows to 30 s, and no setting changes it."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        # Workers have nothing to tell each other, and mingling takes a second at each connection.
+        quiet = {"without_mingle": True, "without_gossip": True}
+        super().__init__(*arguments, **options | quiet)
 
     def ensure_connected(self, conn: Connection) -> Connection:
         tries = 0

@@ -80,10 +80,7 @@ class FolderStore:
         with self._disk():
             self._make_folder(target.parent)
             try:
-                with draft.open("wb") as file:
-                    shutil.copyfileobj(stream, file, 1 << 20)
-                    file.flush()
-                    os.fsync(file.fileno())
+                _fill(draft, stream)
                 placed = _place(draft, target, replace)
             finally:
                 draft.unlink(missing_ok=True)
@@ -91,10 +88,16 @@ class FolderStore:
         return placed
 
     def _make_folder(self, folder: Path) -> None:
-        if not folder.is_dir():
+        try:
+            folder.mkdir()
+        except FileNotFoundError:
             self._make_folder(folder.parent)
             folder.mkdir(exist_ok=True)
-            _sync(folder.parent)
+        except OSError:
+            if folder.is_dir():
+                return
+            raise
+        _sync(folder.parent)
 
     @contextlib.contextmanager
     def _disk(self) -> Iterator[None]:
@@ -102,6 +105,18 @@ class FolderStore:
             yield
         except OSError as error:
             raise Unavailable(f"the folder {self.root} cannot be used: {error.strerror}") from error
+
+
+def _fill(draft: Path, stream: BinaryIO) -> None:
+    """Without `open`, whose three more system calls each hand the interpreter to another thread."""
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        while chunk := memoryview(stream.read(1 << 20)):
+            while chunk:
+                chunk = chunk[os.write(descriptor, chunk) :]
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _place(draft: Path, target: Path, replace: bool) -> bool:

@@ -23,7 +23,10 @@ BUFFER_BYTES = 16 << 20
 TURN_SECONDS = 2.0  # a longer reading lets another start beside it, so short files never starve
 LONG_READINGS = 16  # how many may do so
 
-_MAIN = "import sys; sys.path[:] = sys.argv[3:]; from reelmill.worker.media.child import serve; serve(*map(int, sys.argv[1:3]))"  # noqa: E501
+_MAIN = """\
+import sys; sys.path[:] = sys.argv[3:]
+from reelmill.tasks.tether import die_with_parent; die_with_parent()
+from reelmill.worker.media.child import serve; serve(*map(int, sys.argv[1:3]))"""
 
 
 class Decoders:

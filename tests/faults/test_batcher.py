@@ -1,0 +1,50 @@
+import asyncio
+import threading
+
+import torch
+
+from reelmill.worker.batcher import Batcher
+
+
+def outcomes(items, fault):
+    """Each item's answer or error, and the batches that ran. The first item runs alone."""
+    batches, busy, all_waiting = [], threading.Event(), threading.Event()
+
+    def run(tickets):
+        busy.set()
+        all_waiting.wait()
+        batches.append([ticket.item for ticket in tickets])
+        if error := fault(batches[-1]):
+            raise error
+        for ticket in tickets:
+            ticket.settle(-ticket.item)
+
+    async def main():
+        batcher = Batcher("encoder", run, limit=8)
+        first = asyncio.create_task(batcher.submit(0))
+        await asyncio.to_thread(busy.wait)
+        rest = asyncio.gather(*map(batcher.submit, items), return_exceptions=True)
+        await asyncio.sleep(0)
+        all_waiting.set()
+        try:
+            return (await asyncio.wait_for(asyncio.gather(first, rest), 30))[1]
+        finally:
+            await batcher.close()
+
+    return asyncio.run(main()), batches[1:]
+
+
+def test_out_of_memory_halves_the_batch_and_loses_no_item():
+    answers, batches = outcomes(range(1, 9), lambda b: len(b) > 2 and torch.OutOfMemoryError())
+    assert answers == [-item for item in range(1, 9)]
+    assert list(map(len, batches)) == [8, 4, 2, 2, 2, 2]
+
+
+def test_an_item_that_never_fits_fails_alone():
+    error = torch.OutOfMemoryError()
+    assert outcomes([1, 2, 3], lambda batch: 2 in batch and error)[0] == [-1, error, -3]
+
+
+def test_a_bad_item_fails_alone():
+    error = ValueError()
+    assert outcomes([1, 2, 3], lambda batch: 2 in batch and error)[0] == [-1, error, -3]
