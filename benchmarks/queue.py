@@ -29,7 +29,7 @@ from tests.loopback import LOOPBACK_ONLY
 from tests.servers import Redis
 from tests.workers import FakeWorker
 
-CONCURRENCY = 64
+CONCURRENCY = 256  # of a GPU worker; the peer gets the same
 IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 
@@ -91,10 +91,15 @@ def queue_jobs(settings, jobs):
     return desk
 
 
+@contextlib.contextmanager
 def fake_worker(settings):
+    """Without its journal, and at the peer's log level."""
     worker = FakeWorker(settings)
-    worker.command = ["tests.fakes", "--no-decoding"]  # without its journal
-    return worker
+    worker.command = ["tests.fakes", "--no-decoding", "--loglevel", "WARNING"]
+    try:
+        yield worker.start(wait=False)
+    finally:
+        worker.kill()
 
 
 def reelmill_round(jobs):

@@ -9,6 +9,8 @@ from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 from kombu import Connection
 
+from reelmill.worker.handfuls import take_handfuls
+
 log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 0.2
@@ -22,6 +24,11 @@ class ReconnectingConsumer(Consumer):
         # Workers have nothing to tell each other, and mingling takes a second at each connection.
         quiet = {"without_mingle": True, "without_gossip": True}
         super().__init__(*arguments, **options | quiet)
+
+    def connect(self) -> Connection:
+        connection = super().connect()
+        take_handfuls(connection.default_channel)
+        return connection
 
     def ensure_connected(self, conn: Connection) -> Connection:
         tries = 0

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.faults.mill import logged
+from tests.ledger.rigging import pop
 from tests.servers import wait_until
 from tests.workers import Worker
 
@@ -41,6 +42,18 @@ def test_an_option_that_cannot_work_stops_it_with_advice(mill, arguments, advice
     mill.callback(worker.kill)
     assert worker.process.wait(30) != 0
     assert advice in worker.log
+
+
+def test_a_backlog_is_taken_by_the_handful_by_priority_and_only_as_far_as_there_is_room(mill_with):
+    mill = mill_with(concurrency=10, lease_seconds=600)
+    fake, redis = {"gate": str(mill.folder / "gate")}, mill.desk.ledger.redis
+    low, high = ([mill.submit(fake=fake, priority=p) for _ in range(7)] for p in (0, 2))
+    redis.config_resetstat()
+    worker = mill.worker()
+    wait_until(lambda: len(worker.events()) == 10)
+    assert mill.desk.statuses(high + low) == ["running"] * 10 + ["queued"] * 4
+    assert list(iter(lambda: pop(mill.desk.ledger), None)) == low[3:]
+    assert redis.info("commandstats")["cmdstat_brpop"]["calls"] < 10
 
 
 def test_higher_priorities_run_first_and_equals_in_order(mill_with):
