@@ -81,7 +81,7 @@ def glm_asr(folder, full=False, published_keys=True):
     return folder
 
 
-def smolvlm(folder, full=False, window=8192):
+def smolvlm(folder, full=False, window=8192, side=None):
     """The full shape is SmolVLM2-2.2B's."""
     controls = [
         "<|im_start|>",
@@ -102,6 +102,7 @@ def smolvlm(folder, full=False, window=8192):
         "patch_size": 14,
         "initializer_range": 0.1,
     }
+    tiny |= {"image_size": side, "patch_size": side // 9} if side else {}
     both = {"vocab_size": size, "max_position_embeddings": window, "eos_token_id": size - 1}
     config = transformers.SmolVLMConfig(
         text_config=(text if full else TINY_TEXT) | both,

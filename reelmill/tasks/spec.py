@@ -40,6 +40,11 @@ class Sampling(_Options, frozen=True, kw_only=True):
     penalty_window: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
     no_repeat_ngram: Annotated[int, Meta(ge=0, le=64)] = 0
 
+    @property
+    def has_penalty(self) -> bool:
+        others = (self.frequency_penalty, self.presence_penalty, self.no_repeat_ngram)
+        return self.repetition_penalty != 1 or any(others)
+
 
 class Output(_Options, frozen=True):
     to: Address

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
@@ -53,7 +54,9 @@ class Pipeline:
         cls, settings: Settings, store: Store, tasks: set[str], load_models: ModelLoader | None
     ) -> Pipeline:
         if load_models is None:
-            from reelmill.worker.models import loading  # brings in torch
+            # Read once, as torch loads. Its threads would otherwise spin on the decoders' cores.
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+            from reelmill.worker.models import loading
 
             load_models = loading.load_models
         with contextlib.ExitStack() as stack:

@@ -47,7 +47,7 @@ def test_256_clips_and_32_videos_go_from_submit_to_stored_results(settings, tmp_
         vllm_args=json.dumps(
             {"logits_processors": ["tests.gpu.audit:AuditedProcessor"], "enforce_eager": True}
         ),
-        gpu_share=0.7,
+        gpu_share=0.4,
     )
     worker = Worker(
         settings, command=["tests.gpu.audit"], environment={"REELMILL_TEST_AUDIT": str(audit)}

@@ -154,6 +154,15 @@ def test_penalties_stay_right_through_reused_slots_and_preemption(smol, oracle):
     assert sum(done.cut_off for done in completions) >= 6
 
 
+def test_favoured_tokens_gain_on_the_others(smol):
+    prompt, favoured = prompt_of(smol, 15, 2), range(100, 356)
+    plain, biased = (
+        smol.run(smol.model.engine.generate(Request(prompt, Sampling(), 30, favoured=some))).ids
+        for some in ((), favoured)
+    )
+    assert np.isin(biased, favoured).mean() > 0.7 > np.isin(plain, favoured).mean()
+
+
 def test_a_seed_makes_sampling_repeatable(smol):
     prompt = prompt_of(smol, 12, 2)
     requests = [

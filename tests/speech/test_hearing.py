@@ -85,17 +85,15 @@ def test_speech_that_the_model_left_out_is_heard_on_its_own(window, last):
     assert [segment.text for segment in passage.segments] == [text.strip() for text in SENTENCES]
 
 
-def test_hints_are_not_echoed_but_a_hinted_word_may_be_said(window):
-    for unhinted, expected in (
-        ("Good morning.", "Good morning."),
-        ("Real mill, evs", "Reelmill, EVS."),
-    ):
-        passage, _ = hear(
-            window,
-            lambda _, how: ("Reelmill, EVS." if how.hints else unhinted, False),
-            ("Reelmill", "EVS"),
-        )
-        assert joined(passage.segments) == expected
+@pytest.mark.parametrize(
+    ("unhinted", "expected"),
+    [("Good morning.", "Good morning."), ("Real mill, evs", "Reelmill, EVS.")],
+)
+def test_hints_are_not_echoed_but_a_hinted_word_may_be_said(window, unhinted, expected):
+    def script(_, how):
+        return "Reelmill, EVS." if how.hints else unhinted, False
+
+    assert joined(hear(window, script, ("Reelmill", "EVS"))[0].segments) == expected
 
 
 def test_text_without_times_is_cut_at_the_true_pauses(tmp_path):

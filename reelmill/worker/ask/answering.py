@@ -63,15 +63,15 @@ class Asker:
         async with contextlib.aclosing(windows):
             first = await first_few(windows, 2)
             if len(first) == 1:
-                done = await inquiry.answer_directly(first[0])
-                result.text = model.text_of(done.ids)
+                done = await inquiry.answer_directly(first[0], room)
+                result.text = model.text_of(done.ids).lstrip(": ")
                 result.segments = [Segment(first[0].start, first[0].end, result.text)]
             else:
                 result.segments = await self._lanes.map(
                     lambda item: inquiry.note(*item), numbered(first, windows)
                 )
                 done, excerpts = await inquiry.answer_from(result.segments, lines, room)
-                result.text = model.text_of(done.ids)
+                result.text = model.text_of(done.ids).lstrip(": ")
                 if inquiry.timed and attempt.spec.schema is None:
                     result.text = wording.with_time(result.text, excerpts + result.segments)
 

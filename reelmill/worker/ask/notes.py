@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -19,10 +20,12 @@ from reelmill.worker.models.protocol import Shot, VisionModel
 from reelmill.worker.overlap import Lanes, numbered
 
 ANSWER_TOKENS = 512  # unless the job says otherwise
-NOTE_TOKENS = 128
+NOTE_TOKENS = 96
 LABEL_TOKENS = 24  # the times before a note or an excerpt
 EXCERPTS = 6
+EVIDENCE_TOKENS = 256  # fewer words than this are all evidence; of more, the best matches are
 NOTE_SAMPLING = Sampling(no_repeat_ngram=8)
+ANSWER_NGRAM = 12  # ends a loop in an answer whose job sets no penalty of its own
 
 
 class Note(msgspec.Struct):
@@ -54,24 +57,21 @@ class Inquiry:
             )
         return room
 
-    async def answer_directly(self, window: Window) -> Completion:
-        text = wording.question_about(window, self._question, self.timed)
-        return await self._answer(window.shots, window.end - window.start, text)
+    async def answer_directly(self, window: Window, room: int) -> Completion:
+        """The best matches in a long text are quoted again next to the question, if they fit."""
+        evidence, quoted = _as_segments(window.lines), []
+        if sum(line.tokens for line in window.lines) > EVIDENCE_TOKENS:
+            spare = min(room - window.tokens, 2 * EVIDENCE_TOKENS)
+            evidence = quoted = self._excerpts(evidence, spare, neighbours=True)
+        text = wording.question_about(window, quoted, self._question, self.timed)
+        return await self._answer(window.shots, window.end - window.start, text, evidence)
 
     async def note(self, number: int, window: Window) -> Segment:
-        async def write() -> Note:
-            text = wording.note_on(window, self._question, self.timed)
-            return await self._note(window.shots, window.start, window.end, text)
-
-        facts = [
-            "note",
-            self._model.revision,
-            number,
-            window.start,
-            window.tokens,
-            [x.text for x in window.lines],
-        ]
-        note = await self._attempt.resuming(facts, Note, write)
+        text = wording.note_on(window, self._question, self.timed)
+        facts = ["note", self._model.revision, number, window.start, window.tokens, text]
+        note = await self._attempt.resuming(
+            facts, Note, lambda: self._note(window.shots, window.start, window.end, text)
+        )
         self._attempt.result.usage.output_tokens += note.tokens
         return note.segment
 
@@ -79,26 +79,28 @@ class Inquiry:
         self, notes: list[Segment], lines: list[Line], room: int
     ) -> tuple[Completion, list[Segment]]:
         """Also gives the excerpts that went in beside the notes."""
-        spoken = [Segment(line.start, line.end, line.text) for line in lines]
-        excerpts = await asyncio.to_thread(self._excerpts, spoken, room // 3, neighbours=True)
+        evidence = await asyncio.to_thread(self._excerpts, _as_segments(lines), room // 3, True)
+        excerpts = evidence
         if sum(self._sizes(notes)) > room - sum(self._sizes(excerpts)):  # merging may lose these
-            excerpts = self._excerpts(notes, room // 6, neighbours=False) + excerpts
+            excerpts = self._excerpts(notes, room // 6, neighbours=False) + evidence
         while sum(self._sizes(notes)) > room - sum(self._sizes(excerpts)) and len(notes) > 1:
             notes = await self._lanes.map(self._merge, numbered(self._groups(notes, room)))
         text = wording.answer(notes, excerpts, self._question, self.timed)
-        return await self._answer([], 0, text), excerpts
+        return await self._answer([], 0, text, evidence), excerpts
 
     def _excerpts(self, sources: list[Segment], room: int, neighbours: bool) -> list[Segment]:
-        """The best match comes last, next to the question. Weak matches would only distract."""
+        """The best match comes last, next to the question. Weak matches would only distract.
+
+        With `neighbours`, a match brings the lines around it unless it is a whole sentence.
+        """
         best = passages.ranked(self._question, [source.text for source in sources])[:EXCERPTS]
         chosen: list[Segment] = []
         used: set[int] = set()
         for position, score in best:
-            if score < best[0][1] / 2 or position in used:
+            if score < 0.6 * best[0][1] or position in used:
                 continue
-            near = range(
-                max(position - neighbours, 0), min(position + neighbours + 1, len(sources))
-            )
+            reach = neighbours and not wording.stands_alone(sources[position].text)
+            near = range(max(position - reach, 0), min(position + reach + 1, len(sources)))
             run = [sources[each] for each in near if each not in used]
             excerpt = Segment(run[0].start, run[-1].end, " ".join(part.text for part in run))
             if sum(self._sizes([excerpt, *chosen])) <= room:
@@ -130,42 +132,62 @@ class Inquiry:
         return [size + LABEL_TOKENS for size in self._model.count([note.text for note in notes])]
 
     async def _note(self, shots: Sequence[Shot], start: float, end: float, text: str) -> Note:
-        done = await self._generate(
-            shots, end - start, text, NOTE_SAMPLING, NOTE_TOKENS, final=False
-        )
-        return Note(
-            Segment(start, end, " ".join(self._model.text_of(done.ids).split())), len(done.ids)
-        )
+        request = await self._request(shots, end - start, text, NOTE_SAMPLING, NOTE_TOKENS)
+        done = await self._generate(request)
+        written = " ".join(self._model.text_of(done.ids).split())
+        return Note(Segment(start, end, written), len(done.ids))
 
-    async def _answer(self, shots: Sequence[Shot], seconds: float, text: str) -> Completion:
-        sampling = self._attempt.spec.sampling
-        done = await self._generate(
-            shots, seconds, text, sampling, sampling.max_tokens or ANSWER_TOKENS, final=True
-        )
+    async def _answer(
+        self, shots: Sequence[Shot], seconds: float, text: str, evidence: list[Segment]
+    ) -> Completion:
+        """Left alone, a small model answers a closed question from habit and not from the words.
+
+        So its answer is begun for it, and the words of the evidence are favoured.
+        """
+        spec = self._attempt.spec
+        sampling, opening, favoured = spec.sampling, "", []
+        if spec.schema is None and not sampling.has_penalty:
+            sampling = msgspec.structs.replace(sampling, no_repeat_ngram=ANSWER_NGRAM)
+        if spec.schema is None and evidence and wording.is_closed(self._question):
+            opening = wording.OPENING
+            favoured = self._model.word_ids(" ".join(part.text for part in evidence[::-1]))
+            asked = set(self._model.word_ids(self._question))
+            favoured = [token for token in favoured if token not in asked][:EVIDENCE_TOKENS]
+        limit = sampling.max_tokens or (NOTE_TOKENS if opening else ANSWER_TOKENS)
+        request = await self._request(shots, seconds, text, sampling, limit, opening)
+        keep_raw = "raw" in spec.artifacts
+        request = replace(request, schema=spec.schema, keep_raw=keep_raw, favoured=favoured)
+        done = await self._generate(request)
         self._attempt.result.usage.output_tokens += len(done.ids)
+        return self._first_sentence(done) if opening else done
+
+    def _first_sentence(self, done: Completion) -> Completion:
+        """What follows the answer to a closed question only repeats the favoured words."""
+        for length in range(1, len(done.ids)):
+            if wording.ends_sentence(self._model.text_of(done.ids[: length + 1])):
+                return replace(done, ids=done.ids[:length], cut_off=False)
         return done
 
-    async def _generate(
+    async def _request(
         self,
         shots: Sequence[Shot],
         seconds: float,
         text: str,
         sampling: Sampling,
         limit: int,
-        final: bool,
-    ) -> Completion:
-        attempt, model = self._attempt, self._model
-        prompt = await asyncio.to_thread(model.prompt, shots, seconds if self.timed else None, text)
+        opening: str = "",
+    ) -> Request:
+        model, length = self._model, seconds if self.timed else None
+        prompt = await asyncio.to_thread(model.prompt, shots, length, text, opening)
         if (left := model.window - len(prompt.ids)) < 1:
-            message = (
-                f"The prompt leaves too little of the model's window of {model.window} tokens."
-            )
+            message = f"The prompt leaves no room in the model's window of {model.window} tokens."
             raise JobError("prompt_too_long", message)
-        schema, keep_raw = (
-            (attempt.spec.schema, "raw" in attempt.spec.artifacts) if final else (None, False)
-        )
-        request = Request(
-            prompt, sampling, min(limit, left), schema, digest(attempt.record.tenant), keep_raw
-        )
-        with attempt.timing("generate"):
-            return await model.engine.generate(request)
+        return Request(prompt, sampling, min(limit, left), salt=digest(self._attempt.record.tenant))
+
+    async def _generate(self, request: Request) -> Completion:
+        with self._attempt.timing("generate"):
+            return await self._model.engine.generate(request)
+
+
+def _as_segments(lines: Sequence[Line]) -> list[Segment]:
+    return [Segment(line.start, line.end, line.text) for line in lines]

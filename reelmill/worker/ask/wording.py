@@ -13,28 +13,52 @@ from reelmill.worker.media.messages import clock
 STAMP_EVERY = 30.0  # seconds of transcript between time labels
 STAMP_TOKENS = 12
 OVERHEAD_TOKENS = 128  # the model's own template, and the longest wording here
+OPENING = " The answer is"
+_CLOSED = re.compile(
+    r"(?!.*\b(?:happen\w*|about|said|says?|discuss\w*|decided|points?|and)\b)"
+    r"(?:\w+ )?(?:which|what|who|whom|where|when|how (?:many|much|long|old))\b[^?.]{0,200}\??",
+    re.IGNORECASE,
+)
 
 
-def question_about(window: Window, question: str, timed: bool) -> str:
-    return _words(window, timed) + question
+def is_closed(question: str) -> bool:
+    """Whether an English question asks for a name, a thing or a number, and for nothing more."""
+    return _CLOSED.fullmatch(question.strip()) is not None
+
+
+def ends_sentence(text: str) -> bool:
+    """Whether a second sentence has begun. An initial, a title or a list's number ends none."""
+    return re.search(r"(?:[^\W\d]{4}|\d{3})[\"']?[.!]\s|\w[.!\"']*\n\n", text) is not None
+
+
+def stands_alone(text: str) -> bool:
+    """A whole statement. A question needs its answer, and a fragment its other half."""
+    return len(text.split()) >= 5 and text[0].isupper() and text[-1] in ".!"
+
+
+def question_about(window: Window, excerpts: Sequence[Segment], question: str, timed: bool) -> str:
+    return _words(window, timed) + _quoted(excerpts, timed) + question
 
 
 def note_on(window: Window, question: str, timed: bool) -> str:
-    """Asked the question outright, a small model invents an answer in every window."""
-    what = "Describe what this video shows" if window.shots else "Summarize the text above"
-    return f"{_words(window, timed)}{what}, with any detail that bears on this question: {question}"
+    """The question does not come last: a small model would invent an answer in every window."""
+    what = "Describe what this video shows." if window.shots else "Summarize the text above."
+    return f"{_words(window, timed)}(Later you will be asked: {question})\n\n{what}"
 
 
 def merge(notes: Sequence[Segment], question: str, timed: bool) -> str:
-    task = "Summarize these notes. Keep the times, and any detail that bears on this question:"
-    return f"Notes:\n{listed(notes, timed)}\n\n{task} {question}"
+    task = "Summarize the notes above, and keep their times."
+    return f"Notes:\n{listed(notes, timed)}\n\n(Later you will be asked: {question})\n\n{task}"
 
 
 def answer(
     notes: Sequence[Segment], excerpts: Sequence[Segment], question: str, timed: bool
 ) -> str:
-    quoted = f"Excerpts:\n{listed(excerpts, timed)}\n\n" if excerpts else ""
-    return f"Notes:\n{listed(notes, timed)}\n\n{quoted}{question}"
+    return f"Notes:\n{listed(notes, timed)}\n\n{_quoted(excerpts, timed)}{question}"
+
+
+def _quoted(excerpts: Sequence[Segment], timed: bool) -> str:
+    return f"Excerpts:\n{listed(excerpts, timed)}\n\n" if excerpts else ""
 
 
 def listed(notes: Sequence[Segment], timed: bool) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     import torch
 
     from reelmill.worker.engines.timestamp_rules import TimestampRules
+
+FAVOUR = 3.0
 
 
 class EngineDied(PassingFault):
@@ -45,6 +48,7 @@ class Request:
     schema: dict[str, Any] | None = None
     salt: str | None = None  # requests with different salts share no cached prefix
     keep_raw: bool = False
+    favoured: Sequence[int] = ()  # their logits gain FAVOUR
 
 
 @dataclass(frozen=True)

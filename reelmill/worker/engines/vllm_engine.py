@@ -18,7 +18,14 @@ from reelmill.tasks.errors import InvalidSettings, JobError
 from reelmill.tasks.schemas import for_decoding
 from reelmill.worker.engines import vllm_processors
 from reelmill.worker.engines.gpu_split import Allowance
-from reelmill.worker.engines.protocol import Completion, EngineDied, Generator, Prompt, Request
+from reelmill.worker.engines.protocol import (
+    FAVOUR,
+    Completion,
+    EngineDied,
+    Generator,
+    Prompt,
+    Request,
+)
 from reelmill.worker.engines.sampling import penalties_of
 from reelmill.worker.hardware import Hardware
 
@@ -84,6 +91,7 @@ class VllmEngine:
             top_p=sampling.top_p,
             top_k=sampling.top_k,
             seed=sampling.seed,
+            logit_bias=dict.fromkeys(request.favoured, FAVOUR) or None,
             stop_token_ids=list(self._generator.stop_ids),
             structured_outputs=StructuredOutputsParams(json=schema) if schema else None,
             detokenize=request.keep_raw,

@@ -100,8 +100,16 @@ class VisionModel(Model, Protocol):
     def shot_tokens(self, shot: Shot) -> int:
         """What the shot adds to a prompt, with its time label."""
 
-    def prompt(self, shots: Sequence[Shot], seconds: float | None, text: str) -> Prompt:
-        """The shots of a video this long, or of a still image if None, and then plain text."""
+    def prompt(
+        self, shots: Sequence[Shot], seconds: float | None, text: str, opening: str = ""
+    ) -> Prompt:
+        """The shots of a video this long, or of a still image if None, and then plain text.
+
+        `opening` is put into the model's mouth as the start of its answer.
+        """
+
+    def word_ids(self, text: str) -> list[int]:
+        """The distinct tokens of the text that carry meaning: numbers, and all but short words."""
 
     def text_of(self, ids: list[int]) -> str: ...
 

@@ -80,7 +80,9 @@ class SmolVlm(EmbedsAdapter):
             return pixel_change.most_changed(frames, self.tower.grid, pruning.rate)
         return torch.ones(len(frames), self.cells, dtype=torch.bool)
 
-    def prompt(self, shots: Sequence[Shot], seconds: float | None, text: str) -> Prompt:
+    def prompt(
+        self, shots: Sequence[Shot], seconds: float | None, text: str, opening: str = ""
+    ) -> Prompt:
         """The wording is that of transformers' processor, on which the model was trained."""
         still = bool(shots) and seconds is None
         pieces: list[Piece] = [self._opening, "User:" if still else "User: "]
@@ -98,7 +100,13 @@ class SmolVlm(EmbedsAdapter):
                 shot.embeds,
                 self._around,
             ]
-        pieces += ["\n\n" if shots and not still else "", text, self._closing, "\nAssistant:"]
+        pieces += [
+            "\n\n" if shots and not still else "",
+            text,
+            self._closing,
+            "\nAssistant:",
+            opening,
+        ]
         return self.vocabulary.lay_out(pieces, self.checkpoint.config.image_token_id)
 
     def shot_tokens(self, shot: Shot) -> int:
@@ -106,6 +114,10 @@ class SmolVlm(EmbedsAdapter):
 
     def count(self, texts: Sequence[str]) -> list[int]:
         return self.vocabulary.count(texts)
+
+    def word_ids(self, text: str) -> list[int]:
+        ids = dict.fromkeys(self.vocabulary.encode(f" {text}"))
+        return [id for id in ids if len(word := self.text_of([id])) > 3 or word.isdigit()]
 
     def text_of(self, ids: list[int]) -> str:
         return self.vocabulary.decode(ids).strip()
