@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
@@ -115,6 +116,7 @@ class _Life:
             raise SystemExit(f"Error: the worker cannot start: {error}") from None
         if sender.concurrency == BY_HARDWARE:
             sender.concurrency = hardware.jobs
+        _calm_the_collector()
         log.info("worker.ready", extra={"tasks": sorted(tasks), "jobs": sender.concurrency})
 
     def work(self, job_id: str) -> None:
@@ -133,3 +135,10 @@ class _Life:
 
     def _give_up(self) -> None:
         os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _calm_the_collector() -> None:
+    """By default it keeps scanning the loaded modules, and the objects of every job in flight."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(10_000, 3, 3)
