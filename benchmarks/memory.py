@@ -1,7 +1,7 @@
 """A worker's peak memory under long and large inputs: `python -m benchmarks.memory`.
 
 Decoding and voice detection are real. The speech model is the tests' fake one, and the vision
-model a tiny one with random weights that takes SmolVLM2-256M's 512-pixel frames.
+model a tiny one with random weights that takes frames of 512 pixels.
 """
 
 import functools

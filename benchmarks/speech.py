@@ -39,7 +39,7 @@ def clips_of(seconds):
 
 
 async def rate_of(count):
-    """Clips a second and the GPU's busy share. The rate is a fitted slope, since clips end in waves."""
+    """Clips a second, as a fitted slope since clips end in waves, and the GPU's busy share."""
     await asyncio.sleep(WARM_UP)
     points = []
     with gpu_busy() as busy:
@@ -93,7 +93,8 @@ def start_peer(model):
 
     arguments = AsyncEngineArgs(
         model=str(model), dtype="bfloat16", max_model_len=2048, max_num_seqs=IN_FLIGHT,
-        max_num_batched_tokens=16384, kv_cache_memory_bytes=10 * 2**30, gpu_memory_utilization=SHARE,
+        max_num_batched_tokens=16384, kv_cache_memory_bytes=10 * 2**30,
+        gpu_memory_utilization=SHARE,
         enable_prefix_caching=False, mm_processor_cache_gb=0, limit_mm_per_prompt={"audio": 1},
         renderer_num_workers=4, disable_log_stats=True,
     )  # fmt: skip
@@ -178,7 +179,8 @@ async def main(folder, stack):
         rows.append(
             [f"{seconds:.0f} s", "the card's limit", floor(ours, seconds, tokens), "", "", ""]
         )
-    title = f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, GLM-ASR-Nano's shape, random weights"
+    machine = f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores"
+    title = f"{machine}, GLM-ASR-Nano's shape, random weights"
     print_table(title, ["clips", "", "audio s/s", "of vLLM", "of in process", "GPU busy %"], rows)
     peer.shutdown()
     await ours.close()

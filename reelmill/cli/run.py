@@ -23,9 +23,11 @@ from reelmill.cli.waiting import follow, submit_all
 from reelmill.cli.worker import need_worker_packages
 from reelmill.tasks import tether
 from reelmill.tasks.client import Client, Job, Submission
+from reelmill.tasks.order import job_folder
 from reelmill.tasks.private_redis import private_redis, redis_program
 from reelmill.tasks.result import Result
 from reelmill.tasks.settings import Settings
+from reelmill.tasks.stores import open_store
 
 DELIVERY_SECONDS = 30
 
@@ -75,7 +77,7 @@ def _through_the_queue(
     client = Client(settings=settings, share_files=False)
     jobs: list[Job] = []
     if settings.store is None:  # this ledger ends with the run, so nothing would expire them
-        stack.callback(_delete, jobs)
+        stack.callback(_delete, settings, jobs)
     command = [sys.executable, "-P", "-m", "reelmill", "worker", *([] if verbose else ["--quiet"])]
     environment = os.environ | settings.as_environment()
     worker = stack.enter_context(
@@ -108,6 +110,8 @@ def _await_deliveries(jobs: list[Job]) -> None:
         raise click.ClickException("\n".join(missed))
 
 
-def _delete(jobs: list[Job]) -> None:
+def _delete(settings: Settings, jobs: list[Job]) -> None:
+    """The memory of their recordings stays, for the next question."""
+    store = open_store(settings.store_url)
     for job in jobs:
-        job.delete()
+        store.delete(job_folder(job.id))

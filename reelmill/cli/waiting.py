@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 
-from reelmill.cli.report import Report
+import click
+
+from reelmill.cli.report import Report, plain
 from reelmill.tasks.client import Client, Job
-from reelmill.tasks.errors import Unavailable
 from reelmill.tasks.order import new_id
+from reelmill.tasks.patience import command_patience
 from reelmill.tasks.result import Result
 
 WATCHED = 512  # jobs of a batch start in order, so only the oldest open ones are polled
@@ -29,16 +32,23 @@ def follow(
     positions: dict[str, list[int]] = {}  # an idempotency key can name one job twice
     for position, job in enumerate(jobs):
         positions.setdefault(job.id, []).append(position)
+    patience, told = command_patience(), set()
     while positions:
-        watched = [client.job(job_id) for job_id in list(positions)[:WATCHED]]
+        watched = [client.job(job_id) for job_id in itertools.islice(positions, WATCHED)]
         with contextlib.suppress(TimeoutError):
             for result in client.as_completed(watched, timeout=0.5):
                 yield from ((position, result) for position in positions.pop(result.id))
         if positions:
             check()
-        with contextlib.suppress(Unavailable):
-            infos = [job.info() for job in watched[:16] if job.id in positions]
-            done = len(jobs) - len(positions)
-            started = done or any(info.attempts for info in infos)
-            label = f"{done} of {len(jobs)} done" if started else "waiting for the worker"
-            report.show(label, done + sum(info.progress for info in infos))
+        infos = [patience(job.info) for job in watched[:16] if job.id in positions]
+        for info in infos:
+            if info.status.final:  # its result could not be read just now
+                result = client.job(info.id).wait()
+                yield from ((position, result) for position in positions.pop(result.id))
+            elif info.error and info.error.message not in told:
+                told.add(info.error.message)
+                click.echo(plain(f"{info.key}: {info.error.message}"), err=True)
+        done = len(jobs) - len(positions)
+        started = done or any(info.attempts for info in infos)
+        label = f"{done} of {len(jobs)} done" if started else "waiting for the worker"
+        report.show(label, done + sum(info.progress for info in infos if info.id in positions))

@@ -46,7 +46,7 @@ def build_record(name: str, fields: dict[str, Any]) -> Any:
     if issubclass(cls, msgspec.Struct):
         return cls(**fields)
     record: Any = object.__new__(cls)  # __post_init__ has already shaped these values
-    for field in dataclasses.fields(cls):
+    for field in dataclasses.fields(record):
         if field.name in fields:
             object.__setattr__(record, field.name, fields[field.name])
         elif field.default_factory is not dataclasses.MISSING:

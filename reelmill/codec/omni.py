@@ -44,7 +44,7 @@ def _image(value: dict[str, Any]) -> Any:
     height, width = value["shape"][:2]
     mode = value["mode"]
     narrowed = mode in ("1", "F") or mode.startswith("I")
-    header = ["L" if narrowed else mode, [width, height], None, {}]
+    header: list[Any] = ["L" if narrowed else mode, [width, height], None, {}]
     image = payloads.build_image(header, _data(value), copy=True)
     if mode == "1":
         return image.point(lambda sample: 255 * bool(sample), "1")

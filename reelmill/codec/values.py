@@ -104,7 +104,7 @@ class Packer:
             return self._tag(Tag.RECORD, classes.name_of(type(value)), fields)
         for base, tag in _COLLECTIONS.items():
             if isinstance(value, base):
-                return self._tag(tag, *value)  # type: ignore[misc]
+                return self._tag(tag, *value)
         match value:
             case enum.Enum():
                 return self._tag(Tag.ENUM, classes.name_of(type(value)), value.value)

@@ -40,7 +40,9 @@ def seal(item: Any) -> bytes:
 def unseal(data: bytes, kind: type[T]) -> T:
     """Raises `ValueError` if the item is damaged."""
     match codec.decode(data):
-        case {"version": 1, "crc32": crc, "body": np.ndarray() as body} if zlib.crc32(body) == crc:
+        case {"version": 1, "crc32": crc, "body": np.ndarray() as body} if (
+            zlib.crc32(body.data) == crc
+        ):
             try:
                 return msgspec.convert(codec.decode(body.data), kind)
             except msgspec.ValidationError as error:

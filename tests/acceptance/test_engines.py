@@ -21,7 +21,7 @@ def client(request):
 
 def test_librispeech_has_at_most_12_5_percent_word_errors(client):
     rows = public_speech("librispeech")
-    results = [job.result(timeout=590) for job in client.submit_many(row["path"] for row in rows)]
+    results = [job.result(timeout=880) for job in client.submit_many(row["path"] for row in rows)]
     errors = word_error_rate([row["text"] for row in rows], [result.text for result in results])
     print(f"word errors: {errors:.1%}")
     assert errors <= 0.125

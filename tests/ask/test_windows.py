@@ -94,15 +94,23 @@ def test_a_still_video_needs_few_windows_and_the_limit_counts_tokens_after_pruni
 
 
 def test_all_of_a_long_text_is_read_and_notes_are_merged_level_by_level(bench, tmp_path):
-    lines = [f"License term number {number} of the Work." for number in range(1800)]
+    lines = [f"License term number {number} of the Work." for number in range(2400)]
     lines[700] = "The vault code is 4821."
     (tmp_path / "a.txt").write_text("\n".join(lines), "utf-16")
-    result = bench.ask(tmp_path / "a.txt", prompt="What is the vault code?")
+    result = bench.ask(tmp_path / "a.txt", prompt="Tell me about the vault code.")
     texts, windows = bench.texts(), result.usage.windows
     read = [line for text in texts[:windows] for line in text.removeprefix("User: ").splitlines()]
     assert sorted(line for line in read if line in set(lines)) == sorted(lines)
     assert len(texts) > windows + 1 and all("Notes:" in text for text in texts[windows:])
     assert "The vault code is 4821." in texts[-1]
+
+
+def test_a_closed_question_that_the_words_settle_is_answered_from_them(bench, tmp_path):
+    filler = "The License covers the Work.\n" * 200
+    (tmp_path / "a.txt").write_text(f"{filler}The vault code is 4821.\n{filler}")
+    assert bench.ask(tmp_path / "a.txt", prompt="What is the vault code?").usage.windows > 1
+    assert bench.texts()[-1].startswith("User: Excerpts:\nThe vault code is 4821.\n\nWhat is")
+    assert bench.requests[-1].favoured and not bench.requests[0].favoured
 
 
 def test_text_past_the_limit_is_refused_before_any_generation(bench, tmp_path):

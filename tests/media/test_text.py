@@ -28,8 +28,10 @@ def test_the_usual_encodings_give_the_same_text(tmp_path, text, encoding):
 @pytest.mark.parametrize(
     "subtitles",
     [
-        "1\r\n00:00:01,500 --> 00:00:03,000\r\n<i>Tom & Ann</i>\r\n42\r\n\r\n2\r\n01:00:00,000 --> 01:00:02,250\r\nBye\r\n",
-        "WEBVTT\n\n00:01.500 --> 00:03.000 line:0\nTom &amp; Ann\n42\n\n1:00:00.000 --> 1:00:02.250\nBye",
+        "1\r\n00:00:01,500 --> 00:00:03,000\r\n<i>Tom & Ann</i>\r\n42\r\n\r\n"
+        "2\r\n01:00:00,000 --> 01:00:02,250\r\nBye\r\n",
+        "WEBVTT\n\n00:01.500 --> 00:03.000 line:0\nTom &amp; Ann\n42\n\n"
+        "1:00:00.000 --> 1:00:02.250\nBye",
     ],
 )
 def test_subtitles_keep_their_times(tmp_path, subtitles):

@@ -39,7 +39,7 @@ class Inquiry:
     def __init__(self, model: VisionModel, lanes: Lanes, attempt: Attempt) -> None:
         self._model, self._lanes, self._attempt = model, lanes, attempt
         self._question = attempt.spec.prompt or ""
-        self.timed = True
+        self.timed, self.pictured = True, False
 
     def room(self) -> int:
         """The tokens of the recording that one request can hold."""
@@ -80,6 +80,11 @@ class Inquiry:
     ) -> tuple[Completion, list[Segment]]:
         """Also gives the excerpts that went in beside the notes."""
         evidence = await asyncio.to_thread(self._excerpts, _as_segments(lines), room // 3, True)
+        settling = [part for part in evidence if passages.covers(self._question, part.text)]
+        if settling and wording.is_closed(self._question) and not self.pictured:
+            # The words themselves answer it, and a small model's notes would only distract.
+            text = wording.answer([], settling, self._question, self.timed)
+            return await self._answer([], 0, text, settling), settling
         excerpts = evidence
         if sum(self._sizes(notes)) > room - sum(self._sizes(excerpts)):  # merging may lose these
             excerpts = self._excerpts(notes, room // 6, neighbours=False) + evidence

@@ -12,7 +12,7 @@ STEM = 6  # letters; cutting words short is a crude stemmer that works in most l
 _UNSPACED = "\u3040-\u9fff"
 # Rare in a narrative, so they would weigh as much as what the question is about.
 _QUESTION_WORDS = {"what", "which", "who", "whom", "whose", "when", "where", "why", "how"}
-_QUESTION_WORDS |= {"does", "did", "is", "the", "a", "an", "of"}
+_QUESTION_WORDS |= {"does", "did", "is", "the", "a", "an", "of", "on", "in", "was", "are"}
 
 
 def terms(text: str) -> list[str]:
@@ -21,6 +21,12 @@ def terms(text: str) -> list[str]:
     words = re.findall(rf"[^\W{_UNSPACED}]+", text)
     stems = [w if w.isdigit() else w[:STEM].rstrip("s") for w in words if w not in _QUESTION_WORDS]
     return stems + re.findall(rf"(?=([{_UNSPACED}]{{2}}))", text)
+
+
+def covers(question: str, text: str) -> bool:
+    """Whether the text has most of the question's terms, and at least two."""
+    wanted = set(terms(question))
+    return len(wanted & set(terms(text))) >= max(2, 0.6 * len(wanted))
 
 
 def ranked(question: str, texts: Sequence[str]) -> list[tuple[int, float]]:

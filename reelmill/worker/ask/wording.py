@@ -54,7 +54,8 @@ def merge(notes: Sequence[Segment], question: str, timed: bool) -> str:
 def answer(
     notes: Sequence[Segment], excerpts: Sequence[Segment], question: str, timed: bool
 ) -> str:
-    return f"Notes:\n{listed(notes, timed)}\n\n{_quoted(excerpts, timed)}{question}"
+    noted = f"Notes:\n{listed(notes, timed)}\n\n" if notes else ""
+    return noted + _quoted(excerpts, timed) + question
 
 
 def _quoted(excerpts: Sequence[Segment], timed: bool) -> str:

@@ -10,6 +10,7 @@ from av.video.reformatter import VideoReformatter
 
 PQ, HLG = 16, 18  # transfer characteristics, as ITU-T H.273 numbers them
 WHITE_NITS = 203.0  # where HDR puts diffuse white (ITU-R BT.2408)
+BT2020_LUMA = np.array([0.2627, 0.678, 0.0593], np.float32)
 BT2020_TO_BT709 = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
 )
@@ -64,7 +65,7 @@ def _tone_mapped(signal: np.ndarray, transfer: int) -> np.ndarray:
     else:
         high = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
         scene = np.where(signal <= 0.5, signal**2 / 3, high)
-        nits = 1000 * scene * (scene @ np.float32([0.2627, 0.678, 0.0593]))[..., None] ** 0.2
+        nits = 1000 * scene * (scene @ BT2020_LUMA)[..., None] ** 0.2
     light = np.maximum(nits / WHITE_NITS @ BT2020_TO_BT709.T, 0)
     peak = np.maximum(light.max(axis=-1, keepdims=True), 0.5)
     light *= (0.5 + 0.5 * np.tanh(2 * peak - 1)) / peak

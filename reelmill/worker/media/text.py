@@ -23,7 +23,7 @@ def is_text(path: bytes) -> bool:
         head = file.read(1 << 16)
     if head.startswith((b"%PDF", b"YUV4MPEG2", b"#!AMR")):
         return False
-    encoding = json.detect_encoding(head)
+    encoding: str = json.detect_encoding(head)
     if not head.startswith((b"\xff\xfe", b"\xfe\xff")) and head.count(0) < len(head) / 4:
         encoding = "latin-1"
     elif head.isascii() and not re.search(r"\w", head.decode(encoding, errors="replace")):

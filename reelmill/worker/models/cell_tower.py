@@ -114,7 +114,8 @@ class _Plan:
         if q.is_cuda and q.dtype != torch.float32:
             from torch.nn.attention.varlen import varlen_attn
 
-            return varlen_attn(q, k, v, *self._starts, max(self._counts), self._length)  # type: ignore[return-value]
+            queries, keys = self._starts
+            return varlen_attn(q, k, v, queries, keys, max(self._counts), self._length)  # type: ignore[return-value]
         frames = zip(
             q.split(self._counts), k.split(self._length), v.split(self._length), strict=True
         )

@@ -20,7 +20,7 @@ class Vocabulary:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._name = checkpoint.name
         self._whole: Tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder).backend_tokenizer
-        bare = {"added_tokens": [], "truncation": None, "padding": None}
+        bare: dict[str, object] = {"added_tokens": [], "truncation": None, "padding": None}
         self._plain = Tokenizer.from_str(json.dumps(json.loads(self._whole.to_str()) | bare))
 
     def control(self, token: str) -> int:

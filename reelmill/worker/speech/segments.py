@@ -43,9 +43,9 @@ class _Place(NamedTuple):
 def segments_of(phrases: Sequence[Phrase], window: SpeechWindow) -> list[Segment]:
     """Speech that lies between two phrases is not theirs, so each side is cut up on its own."""
     phrases = [phrase for phrase in phrases if phrase.text.strip()]
-    for at, (before, after) in enumerate(itertools.pairwise(phrases), 1):
+    for at, (one, next_one) in enumerate(itertools.pairwise(phrases), 1):
         between = window.voiced[
-            round(before.end / STEP_SECONDS) : round(after.start / STEP_SECONDS)
+            round(one.end / STEP_SECONDS) : round(next_one.start / STEP_SECONDS)
         ]
         if between.sum() * STEP_SECONDS >= LEFT_OUT_SECONDS:
             return segments_of(phrases[:at], window) + segments_of(phrases[at:], window)

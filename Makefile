@@ -1,0 +1,22 @@
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
+
+.PHONY: demo test test-gpu lint
+
+demo:
+	@scripts/setup
+	.venv/bin/reelmill run --list samples/demo.jsonl
+
+test:
+	@scripts/setup test
+	.venv/bin/pytest
+
+test-gpu:
+	@scripts/setup test
+	.venv/bin/pytest -m gpu
+
+lint:
+	@scripts/setup test
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports

@@ -1,0 +1,75 @@
+"""Files that a release wrote must open whole for ever. Add golden files; never change one."""
+
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+
+from reelmill import Result, Segment, codec
+from reelmill.cli.out_folder import RECORD, OutFolder
+from reelmill.tasks.settings import Settings
+from reelmill.worker.ask.notes import Note
+from reelmill.worker.ask.windows import Span
+from reelmill.worker.keeping import unseal
+from reelmill.worker.speech.hearing import Passage
+from reelmill.worker.speech.transcribing import Transcript
+
+GOLDEN = Path(__file__).parent / "golden"
+SEGMENT = Segment(0.5, 2.0, "Grüße.", 1)
+
+
+def test_a_version_1_message_opens():
+    value = codec.decode((GOLDEN / "codec_v1.msgpack").read_bytes())
+    assert torch.equal(value.pop("tensor"), torch.tensor([[1.5, -2]], dtype=torch.bfloat16))
+    assert value.pop("array").tolist() == [1, 2]
+    assert value.pop("image").convert("RGB").getpixel((1, 0)) == (10, 20, 30)
+    assert value.pop("output").outputs[0].text == "hi"
+    assert value == {
+        "scalar": np.float32(0.5),
+        "record": SEGMENT,
+        "rest": [
+            (1, slice(2, 3)),
+            {4},
+            frozenset([5]),
+            1j,
+            2**70,
+            datetime(2030, 1, 2, tzinfo=UTC),
+        ],
+    }
+
+
+def test_a_version_1_result_opens_and_unknown_fields_are_tolerated():
+    stored = (GOLDEN / "result_v1.msgpack").read_bytes()
+    result = Result.from_msgpack(stored)
+    assert (result.version, result.segments, result.metadata) == (
+        1,
+        [SEGMENT],
+        {"__tensor__": True},
+    )
+    assert result.artifacts["mask"].tolist() == [[True, False]]
+    as_json = msgspec.json.decode((GOLDEN / "result_v1.json").read_bytes())
+    assert result.to_dict().items() >= as_json.items()
+    assert Result.from_msgpack(codec.encode(codec.decode(stored) | {"new": 1})).text == "Grüße."
+
+
+def test_version_1_memory_and_checkpoints_open():
+    def item(name, kind):
+        return unseal((GOLDEN / "kept_v1" / name).read_bytes(), kind)
+
+    assert item("transcript", Transcript) == Transcript([SEGMENT], "de", 2.5, ["w"])
+    assert item("passage", Passage) == Passage([SEGMENT], "de", ["w"], True, 7)
+    assert item("note", Note) == Note(SEGMENT, 7)
+    assert item("contents", dict)["picture"] is True
+    span = item("span", Span)
+    assert (span.times, span.embeds.tolist(), span.mask.tolist()) == ([0.0], [[1.5]], [[True]])
+    assert (span.last, span.seconds) == (True, 1.0)
+
+
+def test_a_version_1_out_record_keeps_its_names(tmp_path):
+    shutil.copy(GOLDEN / "out_record_v1.jsonl", tmp_path / RECORD)
+    folder = OutFolder(tmp_path, "text", Settings())
+    assert folder.place({"input": "/recordings/b/talk.wav"}).stem == "talk_1"
+    assert folder.place({"input": "/recordings/c/talk.wav"}).stem == "talk_2"
