@@ -11,6 +11,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import psutil
 
 from benchmarks.rig import peak_memory, serving
 from benchmarks.table import print_table
@@ -26,6 +27,11 @@ def timed(client, worker, inputs, **options):
     return results, time.perf_counter() - began, peak[0]
 
 
+def cpu_seconds(worker):
+    root = psutil.Process(worker.process.pid)
+    return sum(sum(each.cpu_times()[:2]) for each in [root, *root.children(recursive=True)])
+
+
 def long_sound(folder):
     five_minutes = np.resize(some_speech(), 300 * RATE)
     piece = write_sound(folder / "piece.aac", five_minutes, codec="aac").read_bytes()
@@ -33,9 +39,11 @@ def long_sound(folder):
     for hours in (1, 10):
         (folder / "long.aac").write_bytes(piece * 12 * hours)
         with serving(functools.partial(FakeWorker, decoding=True)) as (client, worker):
-            (result,), seconds, peak = timed(client, worker, [folder / "long.aac"])
+            before = cpu_seconds(worker)
+            (result,), _, peak = timed(client, worker, [folder / "long.aac"])
+            seconds = cpu_seconds(worker) - before
         rows.append([hours, result.usage.windows, seconds, seconds / hours, peak])
-    print_table("One recording", ["hours", "windows", "seconds", "s an hour", "peak MiB"], rows)
+    print_table("One recording", ["hours", "windows", "CPU s", "CPU s an hour", "peak MiB"], rows)
 
 
 def large_videos(folder):

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -146,6 +147,7 @@ async def main(folder, stack):
     starting_peer = asyncio.get_running_loop().run_in_executor(None, start_peer, checkpoint)
     client, worker = stack.enter_context(serving(wait=False, **changes))
     ours = (await load_models(Settings(home=str(folder), **changes), {"transcribe"})).speech
+    sys.setswitchinterval(0.005)  # Python's default, which the peer would run with
     peer = await starting_peer
     worker.await_ready()
 

@@ -69,7 +69,7 @@ def test_every_window_opens_with_a_whole_frame_and_no_token_is_dropped(bench, tm
     assert [start for start, _ in edges] == [0, *(end for _, end in edges[:-1])] and edges[-1][
         1
     ] == 300
-    assert answer.prompt.media is None and bench.most_at_once > 1
+    assert len(rows_after_each_label(bench, answer)) == 6 and bench.most_at_once > 1
     if pruning["prune"] == "auto":  # the corner is kept once a span, yet the last window has it
         assert result.artifacts["mask"][:, 0].sum() == 5
         corner = result.artifacts["embeddings"][int(result.artifacts["mask"][:256].sum())]
@@ -91,6 +91,15 @@ def test_a_still_video_needs_few_windows_and_the_limit_counts_tokens_after_pruni
         and "the limit is 500" in refused.error.message
     )
     assert "frames" not in bench.readings
+
+
+def test_a_brief_scene_in_a_long_still_video_is_carried_to_the_answer(bench, tmp_path):
+    frames = [np.full((64, 64, 3), 99, np.uint8)] * 2400
+    frames[1000] = np.full((64, 64, 3), [255, 0, 0], np.uint8)
+    assert (
+        bench.ask(write_video(tmp_path / "a.mp4", frames, fps=1), max_tokens=1480).usage.windows > 1
+    )
+    assert "Frame from 16:40:" in bench.texts()[-1]
 
 
 def test_all_of_a_long_text_is_read_and_notes_are_merged_level_by_level(bench, tmp_path):

@@ -56,7 +56,7 @@ class Asker:
         perception = Perception(self._senses, attempt, await self._memory.of(attempt), pruning)
         _resolve_options(attempt, (await perception.identify()).picture, pruning)
         lines = await perception.lines()
-        inquiry.timed, inquiry.pictured = perception.timed, perception.contents.picture
+        inquiry.timed = perception.timed
         kept: list[Span] = []
         windows = self._windows(attempt, perception, model, room, lines, kept)
 

@@ -12,6 +12,7 @@ from reelmill.tasks.errors import JobError
 from reelmill.tasks.result import Segment
 from reelmill.tasks.spec import Sampling
 from reelmill.worker.ask import passages, wording
+from reelmill.worker.ask.scenes import Scenes
 from reelmill.worker.ask.windows import Line, Window
 from reelmill.worker.attempt import Attempt
 from reelmill.worker.engines.protocol import Completion, Request
@@ -39,7 +40,8 @@ class Inquiry:
     def __init__(self, model: VisionModel, lanes: Lanes, attempt: Attempt) -> None:
         self._model, self._lanes, self._attempt = model, lanes, attempt
         self._question = attempt.spec.prompt or ""
-        self.timed, self.pictured = True, False
+        self._scenes = Scenes(model.cells)
+        self.timed = True
 
     def room(self) -> int:
         """The tokens of the recording that one request can hold."""
@@ -67,6 +69,7 @@ class Inquiry:
         return await self._answer(window.shots, window.end - window.start, text, evidence)
 
     async def note(self, number: int, window: Window) -> Segment:
+        self._scenes.consider(window.shots)
         text = wording.note_on(window, self._question, self.timed)
         facts = ["note", self._model.revision, number, window.start, window.tokens, text]
         note = await self._attempt.resuming(
@@ -81,17 +84,20 @@ class Inquiry:
         """Also gives the excerpts that went in beside the notes."""
         evidence = await asyncio.to_thread(self._excerpts, _as_segments(lines), room // 3, True)
         settling = [part for part in evidence if passages.covers(self._question, part.text)]
-        if settling and wording.is_closed(self._question) and not self.pictured:
+        if settling and wording.is_closed(self._question) and not self._scenes.shots:
             # The words themselves answer it, and a small model's notes would only distract.
             text = wording.answer([], settling, self._question, self.timed)
             return await self._answer([], 0, text, settling), settling
-        excerpts = evidence
+        excerpts, shots, end = evidence, self._scenes.shots, notes[-1].end
+        while sum(map(self._model.shot_tokens, shots)) > room // 6:
+            shots = shots[:-1]
+        room -= sum(map(self._model.shot_tokens, shots))
         if sum(self._sizes(notes)) > room - sum(self._sizes(excerpts)):  # merging may lose these
             excerpts = self._excerpts(notes, room // 6, neighbours=False) + evidence
         while sum(self._sizes(notes)) > room - sum(self._sizes(excerpts)) and len(notes) > 1:
             notes = await self._lanes.map(self._merge, numbered(self._groups(notes, room)))
         text = wording.answer(notes, excerpts, self._question, self.timed)
-        return await self._answer([], 0, text, evidence), excerpts
+        return await self._answer(shots, end, text, evidence), excerpts
 
     def _excerpts(self, sources: list[Segment], room: int, neighbours: bool) -> list[Segment]:
         """The best match comes last, next to the question. Weak matches would only distract.

@@ -62,6 +62,7 @@ def _replies(reading: Reading, alive: Callable[[], None]) -> Iterator[Any]:
 
 def serve(buffer_descriptor: int, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.nice(5)  # the threads that feed the GPU come first
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import json
 import logging
+import sys
 from typing import Any
 
 import torch
@@ -47,6 +48,9 @@ async def load_models(settings: Settings, tasks: set[str]) -> Models:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     hardware = Hardware.of(settings, torch.cuda.is_available())
+    if hardware.device == "cuda":
+        # An encoder gives up the GIL at every launch, and by default waits 5 ms to get it back.
+        sys.setswitchinterval(0.0002)
     kind = _engine_kind(settings, hardware)
     named = {"speech": settings.speech_model, "vision": settings.vision_model}
     roles = ["speech", "vision"] if "ask" in tasks else ["speech"]
