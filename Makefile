@@ -1,12 +1,16 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test test-gpu lint
+.PHONY: demo test test-all test-gpu lint
 
 demo:
 	@scripts/setup
 	.venv/bin/reelmill run --list samples/demo.jsonl
 
 test:
+	@scripts/setup test
+	.venv/bin/pytest -m "not slow"
+
+test-all:
 	@scripts/setup test
 	.venv/bin/pytest
 

@@ -33,20 +33,29 @@ class Loaded:
         return results[0] if len(results) == 1 else results
 
 
-@contextlib.contextmanager
-def loaded(name, role, engine, cache, **vllm_args):
+def engine_kind(engine):
     kind, device = engine.split("-")
     if kind == "vllm":
         need_module("vllm")
         if device == "cpu" and has_cuda():
             pytest.skip("this machine has vLLM's GPU build")
-    settings = Settings(vllm_args=json.dumps({"enforce_eager": True} | vllm_args))
+    return kind
+
+
+@contextlib.contextmanager
+def loaded(name, role, engine, cache, **vllm_args):
+    kind, device = engine_kind(engine), engine.partition("-")[2]
+    settings = Settings(
+        engine=kind,
+        trust_remote_code=True,
+        vllm_args=json.dumps({"enforce_eager": True} | vllm_args),
+    )
     hardware = Hardware.of(settings, cuda=device == "cuda")
-    model = adapter_for(str(name), role, hardware)
+    model = adapter_for(str(name), role, hardware, settings)
 
     async def start():
         allowance = cpu_allowance(model.footprint())._replace(share=0.02)
-        model.start(start_engine(kind, model.generator(cache), hardware, allowance, settings))
+        model.start(start_engine(model.generator(cache), model.hardware, allowance, settings))
 
     with asyncio.Runner() as runner:
         runner.run(start())

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from reelmill.tasks.settings import Settings
+
 ROOT = Path(__file__).parent.parent
 MEDIA = Path(os.environ.get("REELMILL_TEST_MEDIA", ROOT.parent / "shared" / "media"))
 
@@ -30,7 +32,7 @@ def need_model(name):
     from reelmill.worker.models.checkpoint import Checkpoint, ModelError
 
     try:
-        return Checkpoint.find(name)
+        return Checkpoint.find(name, Settings())
     except ModelError as error:
         return lacking(f"the model {name} ({error})")
 

@@ -22,7 +22,7 @@ GLM_TEMPLATE = (
 )
 
 
-def _tokenizer(size, controls):
+def byte_tokenizer(size, controls):
     """A byte-level BPE of `size` tokens, the last of which are `controls`."""
     trained = Tokenizer(models.BPE())
     trained.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -40,7 +40,7 @@ def _tokenizer(size, controls):
     return whole
 
 
-def _save(folder, kind, config, full):
+def save_seeded(folder, kind, config, full, **options):
     """Norms and biases start as ones and zeros, which would hide a mistake in using them."""
     torch.manual_seed(0)
     with torch.device("cuda" if full and torch.cuda.is_available() else "cpu"):
@@ -49,7 +49,7 @@ def _save(folder, kind, config, full):
         for weight in model.parameters():
             if weight.ndim == 1 and not full:
                 weight += torch.randn_like(weight) * 0.1
-    model.save_pretrained(folder)
+    model.save_pretrained(folder, **options)
     del model
     torch.cuda.empty_cache()
 
@@ -57,7 +57,7 @@ def _save(folder, kind, config, full):
 def glm_asr(folder, full=False, published_keys=True):
     names = ["endoftext", "user", "assistant", "begin_of_audio", "end_of_audio", "pad"]
     size = 59264 if full else 1024
-    backend = _tokenizer(size, [f"<|{name}|>" for name in names])
+    backend = byte_tokenizer(size, [f"<|{name}|>" for name in names])
     text = {"vocab_size": size, "eos_token_id": [size - 6, size - 5]}
     audio = {"hidden_size": 128, "intermediate_size": 512, "num_hidden_layers": 2}
     audio |= {"num_attention_heads": 2, "initializer_range": 0.1}
@@ -67,7 +67,7 @@ def glm_asr(folder, full=False, published_keys=True):
         audio_token_id=size - 1,
         tie_word_embeddings=False,
     )
-    _save(folder, transformers.GlmAsrForConditionalGeneration, config, full)
+    save_seeded(folder, transformers.GlmAsrForConditionalGeneration, config, full)
     if published_keys:
         weights = load_file(folder / "model.safetensors")
         renamed = {key.replace(".model.model.", ".model."): value for key, value in weights.items()}
@@ -111,8 +111,8 @@ def smolvlm(folder, full=False, window=8192, side=None):
         image_token_id=size - 2,
         pad_token_id=0,
     )
-    _save(folder, transformers.SmolVLMForConditionalGeneration, config, full)
-    backend = _tokenizer(size, controls)
+    save_seeded(folder, transformers.SmolVLMForConditionalGeneration, config, full)
+    backend = byte_tokenizer(size, controls)
     transformers.TokenizersBackend(
         tokenizer_object=backend, eos_token=controls[-1]
     ).save_pretrained(folder)
@@ -132,14 +132,14 @@ def whisper(folder):
     ]
     controls = [f"<|{name}|>" for name in names] + [f"<|{step / 50:.2f}|>" for step in range(1501)]
     end = 1000
-    backend = _tokenizer(end + len(controls), controls)
+    backend = byte_tokenizer(end + len(controls), controls)
     config = transformers.WhisperConfig(
         vocab_size=end + len(controls), d_model=128, encoder_layers=2, decoder_layers=2,
         encoder_attention_heads=2, decoder_attention_heads=2, encoder_ffn_dim=256,
         decoder_ffn_dim=256, init_std=0.2, pad_token_id=end, bos_token_id=end, eos_token_id=end,
         decoder_start_token_id=end + 1, begin_suppress_tokens=None,
     )  # fmt: skip
-    _save(folder, transformers.WhisperForConditionalGeneration, config, full=False)
+    save_seeded(folder, transformers.WhisperForConditionalGeneration, config, full=False)
     generation = {"lang_to_id": {"<|en|>": end + 2, "<|de|>": end + 3}, "suppress_tokens": [1, 2]}
     (folder / "generation_config.json").write_text(json.dumps(generation | {"eos_token_id": end}))
     tokenizer = transformers.WhisperTokenizer(tokenizer_object=backend)

@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "run",
     "up": "up",
     "worker": "worker",
+    "pull": "pull",
     "api": "api",
     "submit": "submit",
     "export": "export",

@@ -6,9 +6,7 @@ import contextlib
 import logging
 import os
 import shlex
-import signal
 import socket
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -21,9 +19,8 @@ from msgspec.structs import replace
 
 from reelmill.api.settings import ApiSettings
 from reelmill.cli.api import listening_options
-from reelmill.cli.kept import Child, Kept
+from reelmill.cli.kept import Kept, stop_on_signals, worker_process
 from reelmill.cli.worker import need_worker_packages
-from reelmill.tasks import tether
 from reelmill.tasks.errors import InvalidSettings, Unavailable
 from reelmill.tasks.fleet import Fleet
 from reelmill.tasks.ledger import Ledger
@@ -34,7 +31,6 @@ from reelmill.tasks.settings import Settings, announced
 if TYPE_CHECKING:
     from litestar import Litestar
 
-WORKER = [sys.executable, "-P", "-m", "reelmill", "worker"]
 DRAIN_SECONDS = "1"  # unless set: a job that is handed back resumes at the next start
 
 
@@ -61,9 +57,7 @@ def up(host: str, port: int, quiet: bool) -> None:
     need_worker_packages()
     configure_logging(logging.WARNING if quiet else logging.INFO)
     logging.getLogger("reelmill.api").setLevel(logging.WARNING)  # the dashboard asks every second
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
-            signal.signal(number, signal.default_int_handler)
+    stop_on_signals()
 
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         folder = stack.enter_context(_sole_use_of(settings.home_folder))
@@ -73,7 +67,7 @@ def up(host: str, port: int, quiet: bool) -> None:
         settings = replace(settings, redis_url=f"unix://{address}")
         app = create_app(settings, api)
         stack.enter_context(announced(settings))
-        worker = stack.enter_context(Kept("worker", lambda: _worker(settings, quiet)))
+        worker = stack.enter_context(Kept("worker", lambda: worker_process(settings, quiet)))
         stack.enter_context(_serving(app, listener))
         _greet(url_of(listener, host), settings)
         _supervise(redis, worker, Fleet(Ledger(settings)))
@@ -118,15 +112,6 @@ def _sole_use_of(home: Path) -> Iterator[Path]:
         lock.truncate(0)
         print(os.getpid(), end="", file=lock, flush=True)
         yield folder
-
-
-def _worker(settings: Settings, quiet: bool) -> Child:
-    return tether.child(
-        [*WORKER, *(["--quiet"] if quiet else [])],
-        env=os.environ | settings.as_environment(),
-        stdout=sys.stderr,
-        grace=settings.drain_seconds + 10,
-    )
 
 
 @contextlib.contextmanager

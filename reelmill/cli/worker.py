@@ -25,18 +25,25 @@ def need_worker_packages() -> None:
 @click.command()
 @click.option("--tasks", metavar="LIST", help="transcribe, ask or both. Default: transcribe,ask.")
 @click.option("--concurrency", type=int, help="Jobs in flight. Default: 256 on a GPU, else 16.")
+@click.option("--gpus", metavar="all|LIST", help="Start one worker for each of these cards.")
 @click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors.")
-def worker(tasks: str | None, concurrency: int | None, quiet: bool) -> None:
+def worker(tasks: str | None, concurrency: int | None, gpus: str | None, quiet: bool) -> None:
     """Take jobs from Redis until stopped. The same as `celery -A reelmill.worker worker`.
 
     \b
     reelmill worker
     reelmill worker --tasks transcribe
+    reelmill worker --gpus all
     """
     given = {"REELMILL_TASKS": tasks, "REELMILL_CONCURRENCY": concurrency}
     overrides = {name: str(value) for name, value in given.items() if value is not None}
     settings = Settings.read(os.environ | overrides)
     need_worker_packages()
+    if gpus is not None:
+        from reelmill.cli.cards import work_on_each
+
+        work_on_each(gpus, settings, quiet)
+        return
     from reelmill.worker.celery_app import create_app
 
     level = "WARNING" if quiet else "INFO"

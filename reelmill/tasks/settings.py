@@ -64,7 +64,9 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
     engine: Literal["auto", "vllm", "transformers"] = "auto"
     speech_model: str | None = None
     vision_model: str | None = None
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    trust_remote_code: bool = False
+    native_prune: Annotated[float, Meta(ge=0, lt=1)] = 0.5
     concurrency: Count | None = None
     decoders: Count | None = None
     gpu_share: Share = 0.9
@@ -90,7 +92,7 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
         return super().read(found | given) if found else settings
 
     def __post_init__(self) -> None:
-        _ = self.allowed_networks
+        _ = self.allowed_networks, self.cards_per_worker
         for name, path in {"HOME": self.home, "STORE": self.store or ""}.items():
             if re.match("~[^/]", os.path.expanduser(path)):  # noqa: PTH111 - it never raises
                 raise InvalidSettings(f"REELMILL_{name}: {path} starts with an unknown user")
@@ -101,6 +103,27 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
     @property
     def home_folder(self) -> Path:
         return Path(self.home).expanduser().absolute()
+
+    @property
+    def cache_folder(self) -> Path:
+        return self.home_folder / "cache"
+
+    @property
+    def vllm_overrides(self) -> dict[str, Any]:
+        try:
+            given = msgspec.json.decode(self.vllm_args, type=dict[str, Any])
+        except msgspec.DecodeError:
+            raise InvalidSettings("REELMILL_VLLM_ARGS must be a JSON object") from None
+        return {name.lstrip("-").replace("-", "_"): value for name, value in given.items()}
+
+    @property
+    def cards_per_worker(self) -> int:
+        cards = 1
+        for name in ("tensor_parallel_size", "pipeline_parallel_size"):
+            if type(size := self.vllm_overrides.get(name, 1)) is not int or size < 1:
+                raise InvalidSettings(f"REELMILL_VLLM_ARGS: {name} must be 1 or more")
+            cards *= size
+        return cards
 
     @property
     def store_url(self) -> str:

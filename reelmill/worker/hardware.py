@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
+from reelmill.tasks.errors import InvalidSettings
 from reelmill.tasks.settings import Settings
 
 
@@ -12,19 +13,26 @@ from reelmill.tasks.settings import Settings
 class Hardware:
     device: str  # cpu or cuda
     dtype: str
+    wide_dtype: str  # for a model that overflows in float16
     jobs: int  # in flight
     decoders: int  # children that may start on a file at once
     speech_windows: int  # of all jobs, between the decoder and the engine's answer; 2 MiB each
-    ask_windows: int  # the same for questions; up to 32 MiB each
+    ask_windows: int  # the same for questions; up to 32 MiB each, or 100 on the native route
     spans: int  # of decoded frames that wait for the encoder; 48 MiB each
     speech_batch: int  # clips in one pass of the encoder
     frame_batch: int  # frames in one pass of the encoder
 
     @classmethod
-    def of(cls, settings: Settings, cuda: bool) -> Hardware:
+    def of(cls, settings: Settings, cuda: bool, has_bfloat16: bool = True) -> Hardware:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         decoders = settings.decoders or min(cores or 1, 32)
-        dtype = {"auto": "bfloat16" if cuda else "float32"}.get(settings.dtype, settings.dtype)
+        # An engine and its encoder must agree, so vLLM's argument counts as the setting.
+        dtype = str(settings.vllm_overrides.get("dtype", settings.dtype))
+        half = "bfloat16" if has_bfloat16 else "float16"
+        aliases = {"auto": half if cuda else "float32", "half": "float16", "float": "float32"}
+        dtypes = aliases.get(dtype, dtype), "bfloat16" if cuda and has_bfloat16 else "float32"
+        if dtypes[0] not in ("float32", "float16", half):
+            raise InvalidSettings(f"the dtype {dtype} cannot be used here: try {half} or float32")
         if cuda:
-            return cls("cuda", dtype, 256, decoders, 512, 32, decoders + 4, 32, 64)
-        return cls("cpu", dtype, 16, decoders, 16, 4, 3, 2, 2)
+            return cls("cuda", *dtypes, 256, decoders, 512, 32, decoders + 4, 32, 64)
+        return cls("cpu", *dtypes, 16, decoders, 16, 4, 3, 2, 2)

@@ -36,7 +36,7 @@ def install(source, folder):
     ]
     subprocess.run([*pip, source], check=True)
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    where = [folder / "bin" / "python", "-c", "import reelmill; print(reelmill.__file__)"]
+    where = [folder / "bin" / "python", "-I", "-c", "import reelmill; print(reelmill.__file__)"]
     assert Path(subprocess.check_output(where, cwd=folder, text=True)).is_relative_to(site)
     return folder / "bin" / "reelmill"
 

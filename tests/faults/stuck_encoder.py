@@ -10,7 +10,10 @@ from tests.fakes import FakeSpeech
 
 
 class StuckVision(FakeSpeech):
-    window, side, cells, best_pruning = 8192, 512, 64, Pruning(0.5, "embeddings")
+    window, side, cells = 8192, 512, 64
+
+    def pruning(self, spec):
+        return Pruning(0.5, "embeddings")
 
     def count(self, texts):
         return [len(text.split()) for text in texts]

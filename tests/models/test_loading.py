@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
 
 def test_the_extracted_decoder_is_the_models_own_and_its_folder_is_untouched(folder, tmp_path):
     before = sorted(folder.iterdir())
-    extracted = adapter_for(str(folder), "speech", CPU).generator(tmp_path).folder
+    extracted = adapter_for(str(folder), "speech", CPU, Settings()).generator(tmp_path).folder
     whole = transformers.GlmAsrForConditionalGeneration.from_pretrained(folder)
     decoder, ids = (
         transformers.AutoModelForCausalLM.from_pretrained(extracted),
@@ -38,7 +38,11 @@ def test_the_extracted_decoder_is_the_models_own_and_its_folder_is_untouched(fol
 
 
 def test_a_crash_leaves_no_decoder_and_rivals_write_one_once(folder, tmp_path, monkeypatch):
-    model, write, writes = adapter_for(str(folder), "speech", CPU), decoder_cache._write, []
+    model, write, writes = (
+        adapter_for(str(folder), "speech", CPU, Settings()),
+        decoder_cache._write,
+        [],
+    )
 
     def crash_once(*arguments):
         write(*arguments)
@@ -57,7 +61,7 @@ def test_a_crash_leaves_no_decoder_and_rivals_write_one_once(folder, tmp_path, m
 
 
 def test_the_worker_itself_reads_none_of_the_decoders_weights(folder):
-    model, read = adapter_for(str(folder), "speech", CPU), []
+    model, read = adapter_for(str(folder), "speech", CPU, Settings()), []
     tensors = model.checkpoint.tensors
     model.checkpoint.tensors = lambda *p: (read.append(t.nbytes) or (k, t) for k, t in tensors(*p))
     model.start(engine=None)
@@ -66,12 +70,12 @@ def test_the_worker_itself_reads_none_of_the_decoders_weights(folder):
 
 def test_a_model_of_the_wrong_kind_or_without_weights_is_refused_by_name(folder, tmp_path):
     with pytest.raises(
-        ModelError, match="'glmasr' model; a vision model must be one of: .*smolvlm"
+        ModelError, match="'glmasr' model, cannot be the vision model: it is for speech.*smolvlm"
     ):
-        adapter_for(str(folder), "vision", CPU)
+        adapter_for(str(folder), "vision", CPU, Settings())
     (tmp_path / "config.json").write_text("{}")
     with pytest.raises(ModelError, match="has no model.safetensors"):
-        adapter_for(str(tmp_path), "speech", CPU)
+        adapter_for(str(tmp_path), "speech", CPU, Settings())
 
 
 def test_two_models_share_a_card_within_its_budget():

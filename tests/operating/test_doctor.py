@@ -91,4 +91,4 @@ def test_models_are_checked_without_a_download(settings, tmp_path, model, status
     assert speech.status == status
     assert words in speech.detail
     assert vision.status == "fault"
-    assert "smolvlm" in vision.remedy
+    assert "smolvlm" in vision.detail

@@ -23,7 +23,7 @@ class Up:
         need_program("redis-server")
         self.variables = {"REELMILL_HOME": str(home), "REELMILL_TASKS": "transcribe"}
         self.variables["REELMILL_LEASE_SECONDS"] = "1"
-        before = f"import reelmill.cli.up; reelmill.cli.up.WORKER = {worker!r}"
+        before = f"import reelmill.cli.kept; reelmill.cli.kept.WORKER = {worker!r}"
         self.process = psutil.Popen(
             command("up", "--port", 0, before=before),
             env=os.environ | self.variables,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.metadata
 import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 from reelmill.cli.checkup.finding import Finding
 from reelmill.cli.worker import missing_worker_package
@@ -23,7 +22,7 @@ def findings(settings: Settings) -> Iterator[Finding]:
     try:
         import torch
 
-        from reelmill.worker.models.loading import DEFAULTS
+        from reelmill.worker.models.loading import chosen_models
     except Exception as error:  # a broken install raises anything
         remedy = 'Install again in a fresh environment, as in pip install ".[worker]".'
         yield Finding("packages", "fault", f"{type(error).__name__}: {error}", remedy)
@@ -31,10 +30,9 @@ def findings(settings: Settings) -> Iterator[Finding]:
     cuda = torch.cuda.is_available()
     yield _gpu(settings) if cuda else _no_gpu()
     yield _vllm(settings, cuda)
-    defaults = DEFAULTS["cuda" if cuda else "cpu"]
-    yield _model("speech", settings.speech_model or defaults["speech"])
-    if "ask" in settings.tasks:
-        yield _model("vision", settings.vision_model or defaults["vision"])
+    tasks = set(settings.tasks.split(","))
+    for role, name in chosen_models(settings, tasks, "cuda" if cuda else "cpu").items():
+        yield _model(role, name, settings)
 
 
 def _gpu(settings: Settings) -> Finding:
@@ -46,8 +44,8 @@ def _gpu(settings: Settings) -> Finding:
         remedy = "See with nvidia-smi what holds the card, or pick one with CUDA_VISIBLE_DEVICES."
         return Finding("gpu", "fault", str(error).partition("\n")[0], remedy)
     detail = f"{name}, {free / 2**30:.0f} of {total / 2**30:.0f} GiB free"
-    if settings.dtype != "float32" and torch.cuda.get_device_capability() < (8, 0):
-        return Finding("gpu", "fault", f"{detail}, no bfloat16", "Set REELMILL_DTYPE=float32.")
+    if settings.dtype == "bfloat16" and torch.cuda.get_device_capability() < (8, 0):
+        return Finding("gpu", "fault", f"{detail}, no bfloat16", "Leave REELMILL_DTYPE unset.")
     return Finding("gpu", "ok", detail)
 
 
@@ -83,39 +81,17 @@ def _vllm(settings: Settings, cuda: bool) -> Finding:
     return Finding("vllm", "ok", f"version {version}")
 
 
-def _model(role: str, name: str) -> Finding:
+def _model(role: str, name: str, settings: Settings) -> Finding:
     from reelmill.worker.models.checkpoint import Checkpoint
-    from reelmill.worker.models.loading import FAMILIES
+    from reelmill.worker.models.families import family_of
 
-    variable = f"REELMILL_{role.upper()}_MODEL"
-    folder = Path(name).expanduser()
-    if not folder.is_dir() and name.startswith(("/", "~", ".")):
-        remedy = f"Set {variable} to a model's folder or hub name."
-        return Finding("models", "fault", f"{role}: there is no folder {name}", remedy)
-    repository, _, revision = name.partition("@")
-    if not (found := folder if folder.is_dir() else _downloaded(repository, revision)):
-        fetch = f"hf download {repository}" + (f" --revision {revision}" if revision else "")
-        remedy = f"A worker fetches it as it starts. To do so now: {fetch}"
-        return Finding("models", "warning", f"{role}: {name} is not downloaded", remedy)
     try:
-        checkpoint = Checkpoint.find(str(found))
-        kind = checkpoint.json("config.json").get("model_type", "")
-        weights = checkpoint.parameters("")
+        if (checkpoint := Checkpoint.at_hand(name, settings)) is None:
+            remedy = "A worker fetches it as it starts. To do so now: reelmill pull"
+            return Finding("models", "warning", f"{role}: {name} is not downloaded", remedy)
+        family_of(checkpoint, role)
+        weights = checkpoint.loaded_bytes(2, "") / 2**20
     except ReelmillError as error:
-        remedy = f"Download it again, or set {variable} to a whole model."
+        remedy = f"Set REELMILL_{role.upper()}_MODEL to a whole {role} model, by folder or name."
         return Finding("models", "fault", f"{role}: {error}", remedy)
-    known = [each for each, family in FAMILIES.items() if family.role == role]
-    if kind not in known:
-        remedy = f"Set {variable} to a model of one of these types: {', '.join(known)}."
-        return Finding("models", "fault", f"{role}: {name} is a {kind!r} model", remedy)
-    return Finding("models", "ok", f"{role}: {name}, {weights / 1e6:,.0f} M weights")
-
-
-def _downloaded(repository: str, revision: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
-
-    try:
-        config = try_to_load_from_cache(repository, "config.json", revision=revision or None)
-    except ValueError:
-        return None
-    return Path(config).parent if isinstance(config, str) else None
+    return Finding("models", "ok", f"{role}: {name}, {weights:,.0f} MiB of weights")

@@ -51,7 +51,7 @@ class Asker:
         assert model, "this worker takes no `ask` jobs"
         result.models.vision = model.name
         inquiry = Inquiry(model, self._lanes, attempt)
-        room, pruning = inquiry.room(), _pruning(attempt.spec, model)
+        room, pruning = inquiry.room(), model.pruning(attempt.spec)
 
         perception = Perception(self._senses, attempt, await self._memory.of(attempt), pruning)
         _resolve_options(attempt, (await perception.identify()).picture, pruning)
@@ -116,14 +116,6 @@ class Asker:
                 f"The input has at least {tokens} tokens after pruning; the limit is {self._limit}."
             )
             raise JobError("too_large", message)
-
-
-def _pruning(spec: JobSpec, model: VisionModel) -> Pruning:
-    if spec.prune is None and spec.prune_by != "embeddings":
-        return model.best_pruning
-    if spec.prune == "auto":
-        return Pruning("auto", "pixels")
-    return Pruning(0.5 if spec.prune is None else spec.prune, spec.prune_by or "embeddings")
 
 
 def _resolve_options(attempt: Attempt, has_picture: bool, pruning: Pruning) -> None:

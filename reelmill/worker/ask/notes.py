@@ -69,7 +69,8 @@ class Inquiry:
         return await self._answer(window.shots, window.end - window.start, text, evidence)
 
     async def note(self, number: int, window: Window) -> Segment:
-        self._scenes.consider(window.shots)
+        if self._model.gives_embeds:
+            self._scenes.consider(window.shots)
         text = wording.note_on(window, self._question, self.timed)
         facts = ["note", self._model.revision, number, window.start, window.tokens, text]
         note = await self._attempt.resuming(

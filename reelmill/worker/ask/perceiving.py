@@ -202,7 +202,9 @@ class Perception:
         usage = self._attempt.result.usage
         usage.frames_sampled += len(span.times)
         usage.visual_tokens += len(span.times) * self._model.cells
-        usage.visual_tokens_kept += len(span.embeds) if span.times else 0
+        usage.visual_tokens_kept += self._model.kept_tokens(span.mask) if span.times else 0
+        if not self._model.gives_embeds:  # the engine encodes them for every question
+            usage.visual_tokens_encoded = usage.visual_tokens
         self._reach(span.seconds, span.warnings)
         return span
 

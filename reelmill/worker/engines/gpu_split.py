@@ -22,11 +22,19 @@ class Footprint(NamedTuple):
     engine_bytes: int
     window_bytes: int  # the attention cache of one full window
     sequences: int
+    native_working_bytes: int = 0  # for an encoder inside the engine
+
+    def on_one_of(self, cards: int, quantised: bool) -> Footprint:
+        """On the first card of several, which also holds our encoder. Quantised as it loads."""
+        engine = self.engine_bytes // cards
+        engine = engine * 2 // 3 if quantised else engine  # embeddings and norms stay whole
+        return self._replace(engine_bytes=engine, window_bytes=self.window_bytes // cards)
 
     @property
     def least(self) -> int:
         encoder = self.encoder_bytes and self.encoder_bytes + ENCODER_WORKING_BYTES
-        return encoder + self.engine_bytes + ENGINE_WORKING_BYTES + self.least_cache
+        working = ENGINE_WORKING_BYTES + self.native_working_bytes
+        return encoder + self.engine_bytes + working + self.least_cache
 
     @property
     def least_cache(self) -> int:

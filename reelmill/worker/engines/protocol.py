@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from reelmill.tasks.errors import PassingFault
 from reelmill.tasks.spec import Sampling
@@ -24,14 +24,21 @@ class EngineDied(PassingFault):
         super().__init__("worker_lost", "The engine died.")
 
 
+class Clip(NamedTuple):
+    frames: np.ndarray  # [frames, side, side, 3]
+    timing: dict[str, Any]  # the fields of transformers' `VideoMetadata`
+
+
 @dataclass(frozen=True)
 class Prompt:
-    """Token ids, with our encoder's rows (embeds route) or with audio (native route)."""
+    """Token ids, with our encoder's rows (embeds route) or with audio or video (native route)."""
 
     ids: list[int]
     is_text: list[bool] | None = None  # False where a row of `media` stands in for the id
     media: torch.Tensor | None = None  # [rows, width], on the CPU
     audio: np.ndarray | None = None
+    video: Clip | None = None  # the ids hold its placeholder, which the engine expands
+    language: str | None = None  # of the audio, where the engine words the prompt
 
     @property
     def text_ids(self) -> list[int]:
@@ -59,6 +66,20 @@ class Completion:
 
 
 @dataclass(frozen=True)
+class Video:
+    """The videos that a native model gets."""
+
+    most_frames: int
+    side: int
+    pruning_rate: float
+    options: dict[str, Any]  # for the model's processor
+
+
+class Speech:
+    """A native speech model whose prompt the engine words."""
+
+
+@dataclass(frozen=True)
 class Generator:
     """The part of a model that an engine runs."""
 
@@ -67,6 +88,7 @@ class Generator:
     stop_ids: tuple[int, ...]
     rules: TimestampRules | None = None  # set for Whisper, which takes the native route
     reuses_prefixes: bool = False
+    native: Video | Speech | None = None
 
 
 class Engine(Protocol):
@@ -75,5 +97,8 @@ class Engine(Protocol):
 
     async def generate(self, request: Request) -> Completion:
         """Cancelling the call aborts the request."""
+
+    def measure(self, prompt: Prompt) -> int:
+        """Its tokens, once a video's placeholder is expanded."""
 
     async def close(self) -> None: ...

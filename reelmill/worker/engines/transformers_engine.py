@@ -28,12 +28,7 @@ class TransformersEngine:
         self, generator: Generator, hardware: Hardware, chunk: int = PREFILL_CHUNK
     ) -> None:
         self._generator, self._chunk = generator, chunk
-        kind: Any = transformers.AutoModelForCausalLM
-        if generator.rules:
-            kind = transformers.WhisperForConditionalGeneration
-            self._features = transformers.AutoFeatureExtractor.from_pretrained(generator.folder)
-        model = kind.from_pretrained(generator.folder, dtype=hardware.dtype)
-        self._model = model.to(hardware.device).eval()
+        self._model = self._load(hardware.dtype).to(hardware.device).eval()
         self._batcher: Batcher[Request, Completion] = Batcher(
             "transformers", self._run, BATCH, lambda request: 1 + len(request.prompt.ids) // 512
         )
@@ -41,8 +36,20 @@ class TransformersEngine:
     async def generate(self, request: Request) -> Completion:
         return await self._batcher.submit(request)
 
+    def measure(self, prompt: Prompt) -> int:
+        return len(prompt.ids)
+
     async def close(self) -> None:
         await self._batcher.close()
+
+    def _load(self, dtype: str) -> Any:
+        kind: Any = transformers.AutoModelForCausalLM
+        if self._generator.rules:
+            kind = transformers.WhisperForConditionalGeneration
+            self._features = transformers.AutoFeatureExtractor.from_pretrained(
+                self._generator.folder, trust_remote_code=False
+            )
+        return kind.from_pretrained(self._generator.folder, dtype=dtype, trust_remote_code=False)
 
     def _run(self, tickets: list[Ticket[Request]]) -> None:
         samplers = [Sampler(t.item, self._generator, self._grammar_tokenizer) for t in tickets]
@@ -96,11 +103,15 @@ class TransformersEngine:
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
-        return transformers.AutoTokenizer.from_pretrained(self._generator.folder)
+        return transformers.AutoTokenizer.from_pretrained(
+            self._generator.folder, trust_remote_code=False
+        )
 
     @functools.cache  # noqa: B019 - an engine lives as long as its process
     def _grammar_tokenizer(self) -> Any:
-        size = max(self._model.config.vocab_size, len(self._tokenizer))
+        size = max(
+            self._model.config.get_text_config(decoder=True).vocab_size, len(self._tokenizer)
+        )
         return llguidance.hf.from_tokenizer(self._tokenizer, size, self._generator.stop_ids[0])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import uuid
 from typing import Any
@@ -10,13 +11,15 @@ from typing import Any
 import torch
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.exceptions import VLLMValidationError
+from vllm.renderers.inputs.preprocess import parse_model_prompt
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from reelmill.tasks.errors import InvalidSettings, JobError
 from reelmill.tasks.schemas import for_decoding
-from reelmill.worker.engines import vllm_processors
+from reelmill.tasks.settings import Settings
+from reelmill.worker.engines import vllm_models, vllm_processors
 from reelmill.worker.engines.gpu_split import Allowance
 from reelmill.worker.engines.protocol import (
     FAVOUR,
@@ -25,6 +28,8 @@ from reelmill.worker.engines.protocol import (
     Generator,
     Prompt,
     Request,
+    Speech,
+    Video,
 )
 from reelmill.worker.engines.sampling import penalties_of
 from reelmill.worker.hardware import Hardware
@@ -38,30 +43,46 @@ class VllmEngine:
         generator: Generator,
         hardware: Hardware,
         allowance: Allowance,
-        overrides: dict[str, Any],
+        settings: Settings,
     ) -> None:
         self._generator = generator
         # vLLM takes these from the environment only. Forking a process with threads is unsafe.
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
         os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1" if hardware.device == "cuda" else "0"
         os.environ[vllm_processors.OWNER] = str(os.getpid())
+        ours = _arguments(generator, hardware, allowance)
+        fixed = {"dtype": hardware.dtype, "trust_remote_code": settings.trust_remote_code}
+        if isinstance(generator.native, Video):
+            fixed["video_pruning_rate"] = generator.native.pruning_rate or None
+        overrides = settings.vllm_overrides
+        overrides.pop("video_pruning_rate", None)  # the speech model's engine gets these too
         try:
-            arguments = AsyncEngineArgs(**_arguments(generator, hardware, allowance) | overrides)
+            arguments = AsyncEngineArgs(**ours | overrides | fixed)
         except TypeError as error:
             raise InvalidSettings(f"REELMILL_VLLM_ARGS: {error}") from None
         self._llm = AsyncLLM.from_engine_args(arguments)
         if generator.rules:  # vLLM would put a second start token before Whisper's hints
             self._llm.renderer.mm_processor.skip_decoder_start_token = True
+        if isinstance(generator.native, Speech):
+            self.transcription = vllm_models.Transcription(self._llm.model_config)
+        self._videos = asyncio.Semaphore(allowance.sequences)
 
     @property
     def dead(self) -> bool:
         return bool(self._llm.errored)
 
     async def generate(self, request: Request) -> Completion:
-        prompt = _prompt(request.prompt) | ({"cache_salt": request.salt} if request.salt else {})
         try:
-            async for raw in self._llm.generate(prompt, self._params(request), uuid.uuid4().hex):
-                output = raw.outputs[0]
+            # A video waits its turn as bytes: processed, it is up to four times as large.
+            async with self._videos if request.prompt.video else contextlib.nullcontext():
+                prompt = self._prompt(request.prompt)
+                prompt |= {"cache_salt": request.salt} if request.salt else {}
+                if self._generator.native:  # in vLLM's threads, where `generate` would block ours
+                    parsed = parse_model_prompt(self._llm.model_config, prompt)
+                    (prompt,) = await self._llm.renderer.render_cmpl_async([parsed])
+                params, name = self._params(request), uuid.uuid4().hex
+                async for raw in self._llm.generate(prompt, params, name):
+                    output = raw.outputs[0]
         except EngineDeadError:
             raise EngineDied from None
         except (ValueError, VLLMValidationError) as error:
@@ -73,8 +94,28 @@ class VllmEngine:
         cut_off = output.finish_reason == "length" and not stopped
         return Completion(ids[:-1] if stopped else ids, cut_off, raw if request.keep_raw else None)
 
+    def measure(self, prompt: Prompt) -> int:
+        (rendered,) = self._llm.renderer.render_cmpl([self._prompt(prompt)])
+        return len(rendered["prompt_token_ids"])
+
     async def close(self) -> None:
         await asyncio.to_thread(self._llm.shutdown)
+
+    def _prompt(self, prompt: Prompt) -> dict[str, Any]:
+        native = self._generator.native
+        if prompt.audio is not None and native:
+            return self.transcription.prompt(prompt.audio, prompt.language)
+        if prompt.audio is not None:
+            sound = {"prompt_token_ids": [0], "multi_modal_data": {"audio": (prompt.audio, 16000)}}
+            return {"encoder_prompt": sound, "decoder_prompt": {"prompt_token_ids": prompt.ids}}
+        if prompt.video and isinstance(native, Video):
+            timing = prompt.video.timing | {"do_sample_frames": False}
+            return {
+                "prompt_token_ids": prompt.ids,
+                "multi_modal_data": {"video": [(prompt.video.frames, timing)]},
+                "mm_processor_kwargs": dict(native.options),
+            }
+        return {"prompt_token_ids": prompt.ids} | _embeds(prompt)
 
     def _params(self, request: Request) -> SamplingParams:
         """vLLM's own penalties stay off: with prompt embeddings they count the wrong tokens."""
@@ -104,7 +145,6 @@ def _arguments(generator: Generator, hardware: Hardware, allowance: Allowance) -
     cuda = hardware.device == "cuda"
     arguments = {
         "model": str(generator.folder),
-        "dtype": hardware.dtype,
         "max_model_len": generator.window,
         "max_num_seqs": allowance.sequences,
         "max_num_batched_tokens": 16384 if cuda else 2048,
@@ -121,23 +161,38 @@ def _arguments(generator: Generator, hardware: Hardware, allowance: Allowance) -
         "disable_log_stats": True,
         "use_tqdm_on_load": False,
     }
-    if generator.rules:
-        return arguments | {"limit_mm_per_prompt": {"audio": 1}, "mm_processor_cache_gb": 0}
+    if isinstance(generator.native, Video):
+        return arguments | _for_video(generator.native, generator.window, cuda)
+    if generator.rules or generator.native:
+        only_sound = {"audio": 1, "image": 0, "video": 0}
+        return arguments | {"limit_mm_per_prompt": only_sound, "mm_processor_cache_gb": 0}
     return arguments | {"enable_prompt_embeds": True}
 
 
-def _prompt(prompt: Prompt) -> dict[str, Any]:
-    if prompt.audio is not None:
-        encoder = {"prompt_token_ids": [0], "multi_modal_data": {"audio": (prompt.audio, 16000)}}
-        return {"encoder_prompt": encoder, "decoder_prompt": {"prompt_token_ids": prompt.ids}}
+def _for_video(video: Video, window: int, cuda: bool) -> dict[str, Any]:
+    """vLLM's EVS kills the engine when a step of the prefill ends just before a video's tokens.
+
+    So each prompt goes through in one step. Chunks would cut it, and so would a cached prefix, or
+    an encoder cache that the step before still holds, as it does under async scheduling.
+    """
+    largest = {"num_frames": video.most_frames, "width": video.side, "height": video.side}
+    arguments: dict[str, Any] = {
+        "limit_mm_per_prompt": {"video": {"count": 1} | largest, "image": 0, "audio": 0},
+        "mm_processor_cache_gb": 0,
+    }
+    if video.pruning_rate:
+        arguments |= {"max_num_batched_tokens": window, "enable_chunked_prefill": False}
+        arguments |= {"enable_prefix_caching": False, "async_scheduling": False}
+        if not cuda:
+            arguments["worker_cls"] = "reelmill.worker.engines.vllm_cpu.PruningCpuWorker"
+    return arguments
+
+
+def _embeds(prompt: Prompt) -> dict[str, Any]:
     if prompt.media is None:
-        return {"prompt_token_ids": prompt.ids}
+        return {}
     # vLLM looks up the text positions itself, so we hold no copy of its embedding table.
     embeds = prompt.media.new_zeros(len(prompt.ids), prompt.media.shape[1])
     rows = [position for position, is_text in enumerate(prompt.is_text or ()) if not is_text]
     embeds.view(torch.uint8).numpy()[rows] = prompt.media.view(torch.uint8).numpy()
-    return {
-        "prompt_embeds": embeds,
-        "prompt_token_ids": prompt.ids,
-        "prompt_is_token_ids": prompt.is_text,
-    }
+    return {"prompt_embeds": embeds, "prompt_is_token_ids": prompt.is_text}

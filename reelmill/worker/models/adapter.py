@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
+import logging
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 
+from reelmill.tasks.settings import Settings
 from reelmill.worker.engines.gpu_split import Footprint
 from reelmill.worker.engines.protocol import Engine, Generator
 from reelmill.worker.hardware import Hardware
-from reelmill.worker.models.checkpoint import Checkpoint
+from reelmill.worker.models.checkpoint import Checkpoint, ModelError
 from reelmill.worker.models.decoder_cache import DecoderKeys, extracted_decoder
 from reelmill.worker.models.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
 
 LONGEST_WINDOW = 32768
 
@@ -21,13 +26,46 @@ class Adapter:
     """Made cheaply, so that a worker can plan its memory before it loads any weights."""
 
     role: ClassVar[str]  # speech or vision
+    gives_embeds: ClassVar[bool] = False
+    needs_vllm: ClassVar[bool] = False
+    overflows_in_float16: ClassVar[bool] = False
+    longest_window: ClassVar[int] = LONGEST_WINDOW
     engine: Engine
 
-    def __init__(self, checkpoint: Checkpoint, hardware: Hardware) -> None:
+    def __init__(self, checkpoint: Checkpoint, hardware: Hardware, settings: Settings) -> None:
+        if hardware.dtype == "float16" and self.overflows_in_float16:
+            hardware = dataclasses.replace(hardware, dtype=hardware.wide_dtype)
+            facts = {"model": checkpoint.name, "dtype": hardware.dtype}
+            log.warning("model.dtype_corrected", extra=facts | {"reason": "float16 overflows"})
         self.checkpoint, self.hardware = checkpoint, hardware
         self.name, self.revision = checkpoint.name, f"{checkpoint.revision}-{hardware.dtype}"
         self.dtype: torch.dtype = getattr(torch, hardware.dtype)
+        self.config = self.read_config()
         self.vocabulary = Vocabulary(checkpoint)
+
+    def read_config(self) -> Any:
+        return self.checkpoint.config()
+
+    @property
+    def text_config(self) -> Any:
+        return getattr(self.config, "llm_config", None) or self.config.get_text_config(decoder=True)
+
+    @property
+    def engine_window(self) -> int:
+        return min(getattr(self.text_config, "max_position_embeddings", 4096), self.longest_window)
+
+    def read_stop_ids(self) -> tuple[int, ...]:
+        stops = self.checkpoint.json("generation_config.json").get("eos_token_id")
+        stops = stops or getattr(self.text_config, "eos_token_id", None) or self.vocabulary.end
+        return (stops,) if isinstance(stops, int) else tuple(stops or ())
+
+    def window_bytes(self) -> int:
+        """The attention cache of one full window. Every layer is counted as attention."""
+        text = self.text_config
+        head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+        heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
+        token = 2 * text.num_hidden_layers * heads * head * self.dtype.itemsize
+        return int(token * self.engine_window)
 
     def footprint(self) -> Footprint:
         raise NotImplementedError
@@ -43,35 +81,37 @@ class Adapter:
 
 
 class EmbedsAdapter(Adapter):
-    """Our encoder, and the decoder alone in the engine. For decoders with 1-D positions only."""
+    """Our encoder, and the decoder alone in the engine."""
 
+    gives_embeds = True
     decoder_keys: ClassVar[DecoderKeys]
-    window: int
-    stop_ids: tuple[int, ...]
 
-    def __init__(self, checkpoint: Checkpoint, hardware: Hardware) -> None:
-        super().__init__(checkpoint, hardware)
-        text = checkpoint.config.text_config
-        self.window = min(text.max_position_embeddings, LONGEST_WINDOW)
-        stops = checkpoint.json("generation_config.json").get("eos_token_id") or text.eos_token_id
-        self.stop_ids = (stops,) if isinstance(stops, int) else tuple(stops or ())
+    def __init__(self, checkpoint: Checkpoint, hardware: Hardware, settings: Settings) -> None:
+        super().__init__(checkpoint, hardware, settings)
+        if "mrope_section" in (getattr(self.text_config, "rope_parameters", None) or {}):
+            raise ModelError(
+                f"{self.name} has 3-D positions, which its family's route would silently lose"
+            )
+        self.window, self.stop_ids = self.engine_window, self.read_stop_ids()
 
     def footprint(self) -> Footprint:
-        text, size = self.checkpoint.config.text_config, self.dtype.itemsize
-        decoder = self.checkpoint.parameters(*self.decoder_keys.body, *self.decoder_keys.head)
-        encoder = self.checkpoint.parameters("") - decoder
-        head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-        token = 2 * text.num_hidden_layers * text.num_key_value_heads * head
+        keys, size = self.decoder_keys, self.dtype.itemsize
+        decoder = self.checkpoint.loaded_bytes(size, *keys.body, *keys.head)
+        encoder = self.checkpoint.loaded_bytes(size, "") - decoder
         sequences = 256 if self.role == "speech" else 64
-        return Footprint(
-            self.name, encoder * size, decoder * size, token * self.window * size, sequences
-        )
+        return Footprint(self.name, encoder, decoder, self.window_bytes(), sequences)
 
     def generator(self, cache: Path) -> Generator:
-        folder = extracted_decoder(self.checkpoint, self.decoder_keys, self.stop_ids, cache)
+        folder = extracted_decoder(
+            self.checkpoint, self.text_config, self.decoder_keys, self.stop_ids, cache
+        )
         return Generator(folder, self.window, self.stop_ids, reuses_prefixes=self.role == "vision")
 
     def weights(self, *prefixes: str) -> dict[str, Any]:
         """Part of the encoder, on its device. The decoder's weights are never read here."""
-        tensors = self.checkpoint.tensors(*prefixes)
-        return {name: tensor.to(self.hardware.device, self.dtype) for name, tensor in tensors}
+        weights = {}
+        for name, tensor in self.checkpoint.tensors(*prefixes):
+            if tensor.itemsize < 2 or not tensor.is_floating_point():
+                raise ModelError(f"{self.name} has a quantised encoder; only its decoder may be")
+            weights[name] = tensor.to(self.hardware.device, self.dtype)
+        return weights

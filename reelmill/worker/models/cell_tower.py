@@ -1,33 +1,50 @@
-"""A SigLIP vision tower that encodes only chosen cells of each frame.
+"""A vision transformer that encodes only chosen cells of each frame.
 
 A cell is the square of patches that becomes one token. At every layer a chosen cell attends to its
 whole frame, in which each other cell supplies the keys and values from when it was last encoded.
 With every cell chosen this is the plain tower.
+
+Weights go by SigLIP's names. InternViT's additions are used where they are present: a class token,
+norms on queries and keys, and a scale on each branch.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from transformers.activations import ACT2FN
 
-from reelmill.worker.models.layers import Weights
+from reelmill.worker.models.layers import Weights, packed_attention
+
+
+class Pixels(NamedTuple):
+    side: int  # of a frame
+    patch: int
+    mean: Sequence[float] = (0.5, 0.5, 0.5)
+    deviation: Sequence[float] = (0.5, 0.5, 0.5)
 
 
 class CellTower:
-    def __init__(self, config: Any, weights: dict[str, torch.Tensor], cell_patches: int) -> None:
+    def __init__(
+        self, config: Any, weights: dict[str, torch.Tensor], pixels: Pixels, cell_patches: int
+    ) -> None:
         """`cell_patches` is the length of a cell's side, in patches."""
         self._config, self._weights, self._side = config, Weights(weights), cell_patches
-        self.grid = config.image_size // config.patch_size // cell_patches
+        self.grid, self._patch = pixels.side // pixels.patch // cell_patches, pixels.patch
         self._activation = ACT2FN[config.hidden_act]
         for layer in range(config.num_hidden_layers):
             self._weights.fuse_qkv(f"encoder.layers.{layer}.self_attn")
-        positions = self._weights["embeddings.position_embedding.weight"]
+        positions = self._weights["embeddings.position_embedding.weight"].squeeze(0)
+        self._class = self._weights.get("embeddings.cls_token")
+        if self._class is not None:
+            self._class, positions = self._class[0] + positions[0], positions[1:]
         square = positions.view(self.grid, cell_patches, self.grid, cell_patches, -1)
         self._positions = square.transpose(1, 2).reshape(self.grid**2, cell_patches**2, -1)
+        levels = 255 * torch.tensor([pixels.mean, pixels.deviation], device=positions.device)
+        self._mean, self._deviation = levels[:, :, None, None]
 
     def __call__(
         self, frames: torch.Tensor, mask: torch.Tensor, batch: int, check: Callable[[], None]
@@ -38,90 +55,86 @@ class CellTower:
         frame. `batch` frames go through a layer at once, and `check` is called before each layer.
         """
         earlier: list[torch.Tensor | None] = [None] * self._config.num_hidden_layers
-        encoded = []
+        encoded, carries = [], not mask.all()
         for chosen in mask.any(1).nonzero()[:, 0].split(batch):
-            plan = _Plan(mask[chosen], self._side**2, frames.device, carries=not mask.all())
+            plan = _Plan(mask[chosen], self._side**2, self._class is not None, frames.device)
             hidden = self._embed(frames, chosen, plan)
             for layer in range(len(earlier)):
                 check()
-                earlier[layer] = self._layer(
-                    f"encoder.layers.{layer}", hidden, plan, earlier[layer]
-                )
-            encoded.append(self._norm("post_layernorm", hidden).flatten(1))
+                memory = self._layer(f"encoder.layers.{layer}", hidden, plan, earlier[layer])
+                earlier[layer] = memory[-plan.length :].clone() if carries else None
+            hidden = hidden if self._class is None else hidden[plan.patches]
+            if "post_layernorm.weight" in self._weights:
+                hidden = self._weights.norm("post_layernorm", hidden, self._config.layer_norm_eps)
+            encoded.append(hidden.view(len(plan.cell), -1))
         return torch.cat(encoded)
 
     def _embed(self, frames: torch.Tensor, chosen: torch.Tensor, plan: _Plan) -> torch.Tensor:
-        grid, side, patch = self.grid, self._side, self._config.patch_size
+        grid, side, patch = self.grid, self._side, self._patch
         used = frames[:, : grid * side * patch, : grid * side * patch]
         tiles = used.unflatten(1, (grid, side, patch)).unflatten(4, (grid, side, patch))
         frame, cell = chosen.to(frames.device, non_blocking=True)[plan.frame], plan.cell
         patches = tiles.permute(0, 1, 4, 2, 5, 7, 3, 6)[frame, cell // grid, cell % grid]
         weight, bias = self._weights.pair("embeddings.patch_embedding")
-        pixels = (patches.reshape(len(cell), side**2, -1) / 127.5 - 1).to(weight.dtype)
-        return F.linear(pixels, weight.flatten(1), bias) + self._positions[cell]
+        pixels = ((patches - self._mean) / self._deviation).to(weight.dtype)
+        embedded = F.linear(pixels.reshape(len(cell), side**2, -1), weight.flatten(1), bias)
+        hidden = (embedded + self._positions[cell]).flatten(0, 1)
+        if self._class is None:
+            return hidden
+        return self._class.repeat(len(hidden) + len(chosen), 1).index_copy_(0, plan.patches, hidden)
 
     def _layer(
         self, name: str, hidden: torch.Tensor, plan: _Plan, earlier: torch.Tensor | None
-    ) -> torch.Tensor | None:
-        """Updates `hidden`, and gives the last frame's keys and values for the next batch."""
+    ) -> torch.Tensor:
+        """Updates `hidden`, and gives the keys and values of each whole frame."""
         weights = self._weights
         heads = weights.linear(f"{name}.self_attn.qkv", self._norm(f"{name}.layer_norm1", hidden))
+        for part, letter in zip(heads.chunk(3, -1), "qk", strict=False):
+            if (scale := weights.get(f"{name}.self_attn.{letter}_norm.weight")) is not None:
+                part.copy_(F.rms_norm(part, scale.shape, scale, 1e-6))
         heads = heads.unflatten(-1, (3, self._config.num_attention_heads, -1))
-        queries, memory = heads[:, :, 0], heads[:, :, 1:]
+        queries, memory = heads[:, 0], heads[:, 1:]
         if not plan.whole:
-            memory = torch.cat([memory[: plan.cells] if earlier is None else earlier, memory])
-            memory = _rows(memory, plan.latest)
-        attended = plan.attend(queries.flatten(0, 1), *memory.flatten(0, 1).unbind(1))
-        hidden += weights.linear(f"{name}.self_attn.out_proj", attended.reshape(hidden.shape))
+            memory = torch.cat([memory[: plan.length] if earlier is None else earlier, memory])
+            memory = memory.flatten(1).index_select(0, plan.latest).view(-1, *memory.shape[1:])
+        attended = plan.attend(queries, *memory.unbind(1)).flatten(1)
+        self._add(
+            hidden, weights.linear(f"{name}.self_attn.out_proj", attended), f"{name}.lambda_1"
+        )
         wide = weights.linear(f"{name}.mlp.fc1", self._norm(f"{name}.layer_norm2", hidden))
-        hidden += weights.linear(f"{name}.mlp.fc2", self._activation(wide))
-        return memory[-plan.cells :].clone() if plan.carries else None
+        self._add(
+            hidden, weights.linear(f"{name}.mlp.fc2", self._activation(wide)), f"{name}.lambda_2"
+        )
+        return memory
+
+    def _add(self, hidden: torch.Tensor, branch: torch.Tensor, scale: str) -> None:
+        if scale in self._weights:
+            hidden.addcmul_(branch, self._weights[scale])
+        else:
+            hidden += branch
 
     def _norm(self, name: str, values: torch.Tensor) -> torch.Tensor:
+        if getattr(self._config, "norm_type", None) == "rms_norm":
+            scale = self._weights[f"{name}.weight"]
+            return F.rms_norm(values, scale.shape, scale, self._config.layer_norm_eps)
         return self._weights.norm(name, values, self._config.layer_norm_eps)
 
 
-def _rows(table: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-    return table.flatten(1).index_select(0, index).view(len(index), *table.shape[1:])
-
-
 class _Plan:
-    """Who attends to whom in one batch of frames."""
+    """Who attends to whom in one batch of frames. A class token opens each frame, always fresh."""
 
     def __init__(
-        self, mask: torch.Tensor, patches: int, device: torch.device, carries: bool
+        self, mask: torch.Tensor, patches: int, has_class: bool, device: torch.device
     ) -> None:
-        frames, self.cells = mask.shape
-        self.whole, self.carries = bool(mask.all()), carries
-        self._counts, self._length = (mask.sum(1) * patches).tolist(), self.cells * patches
-        # A block table: the earlier batch's last frame has rows 0 to cells - 1, then come ours.
-        rows = torch.where(
-            mask, mask.flatten().cumsum(0).view_as(mask) + self.cells - 1, torch.arange(self.cells)
+        fresh = F.pad(mask.repeat_interleave(patches, 1), (int(has_class), 0), value=True)
+        frames, self.length = fresh.shape
+        self.whole = bool(mask.all())
+        self.attend = packed_attention(fresh.sum(1).tolist(), [self.length] * frames, device)
+        # A block table: the earlier batch's last frame has rows 0 to length - 1, then come ours.
+        ours = fresh.flatten().cumsum(0).view_as(fresh) - 1
+        rows = torch.where(fresh, ours + self.length, torch.arange(self.length))
+        of_patches = ours[:, int(has_class) :][fresh[:, int(has_class) :]]
+        on_host = (*mask.nonzero().T, rows.cummax(0).values.flatten(), of_patches)
+        self.frame, self.cell, self.latest, self.patches = (
+            tensor.to(device, non_blocking=True) for tensor in on_host
         )
-        query_starts = torch.tensor([0, *self._counts]).cumsum(0).int()
-        key_starts = torch.arange(frames + 1, dtype=torch.int32) * self._length
-        on_host = (*mask.nonzero().T, rows.cummax(0).values.flatten(), query_starts, key_starts)
-        self.frame, self.cell, self.latest, *self._starts = (
-            t.to(device, non_blocking=True) for t in on_host
-        )
-
-    def attend(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        """All are `[patches, heads, width]`, frame after frame."""
-        if self.whole:
-            return _attention(*(x.unflatten(0, (-1, self._length)) for x in (q, k, v))).flatten(
-                0, 1
-            )
-        if q.is_cuda and q.dtype != torch.float32:
-            from torch.nn.attention.varlen import varlen_attn
-
-            queries, keys = self._starts
-            return varlen_attn(q, k, v, queries, keys, max(self._counts), self._length)  # type: ignore[return-value]
-        frames = zip(
-            q.split(self._counts), k.split(self._length), v.split(self._length), strict=True
-        )
-        return torch.cat([_attention(*(x[None] for x in frame))[0] for frame in frames])
-
-
-def _attention(*qkv: torch.Tensor) -> torch.Tensor:
-    q, k, v = (x.transpose(1, 2) for x in qkv)
-    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2)

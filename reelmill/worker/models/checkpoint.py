@@ -1,23 +1,25 @@
-"""A model's files, from the Hugging Face hub or from a folder."""
+"""A model's files, from a hub or from a folder."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import torch
+import transformers
 from safetensors import SafetensorError, safe_open
 
 from reelmill.tasks.errors import ReelmillError
+from reelmill.tasks.settings import Settings
 from reelmill.worker.keeping import digest
+from reelmill.worker.models import hubs
 
-_FILES = ["*.json", "*.jinja", "merges.txt", "model.safetensors", "model-*.safetensors"]
+_FLOATS = {"F64", "F32", "F16", "BF16"}
+_TOKENIZERS = ("tokenizer.json", "vocab.json", "tokenizer.model")
 
 
 class ModelError(ReelmillError):
@@ -25,33 +27,39 @@ class ModelError(ReelmillError):
 
 
 class Checkpoint:
-    def __init__(self, name: str, folder: Path, revision: str) -> None:
-        self.name, self.folder, self.revision = name, folder, revision
+    def __init__(self, name: str, folder: Path, trusted: bool) -> None:
+        self.name, self.folder, self.trusted = name, folder.absolute(), trusted
+        self.revision = folder.name  # a commit, in Hugging Face's cache
+        if folder.parent.name != "snapshots":
+            files = [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in folder.glob("*.*")]
+            self.revision = digest(sorted(files))
+        self._check()
 
     @classmethod
-    def find(cls, name: str) -> Checkpoint:
-        """`name` is a folder, or a hub name with an optional `@revision`. A cached copy is used."""
+    def at_hand(cls, name: str, settings: Settings) -> Checkpoint | None:
+        """A folder, or a whole copy from an earlier download."""
         if (folder := Path(name).expanduser()).is_dir():
-            files = [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in folder.glob("*.*")]
-            return cls(name, folder.absolute(), digest(sorted(files)))._checked()
-        repository, _, revision = name.partition("@")
-        download = functools.partial(
-            huggingface_hub.snapshot_download,
-            repository,
-            revision=revision or None,
-            allow_patterns=_FILES,
-        )
-        with contextlib.suppress(Exception):  # not cached, or only in part
-            folder = Path(download(local_files_only=True))
-            return cls(name, folder, folder.name)._checked()
+            return cls(name, folder, settings.trust_remote_code)
+        if name.startswith(("/", "~", ".")):
+            raise ModelError(f"there is no folder {name}")
+        with contextlib.suppress(ModelError):
+            if copy := hubs.cached(name, settings):
+                return cls(name, copy, settings.trust_remote_code)
+        return None
+
+    @classmethod
+    def find(cls, name: str, settings: Settings) -> Checkpoint:
+        """`name` is a folder, or a hub's name for it with an optional `@revision`."""
+        if found := cls.at_hand(name, settings):
+            return found
         try:
-            folder = Path(download())
+            folder = hubs.download(name, settings)
         except Exception as error:
             reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
             raise ModelError(
                 f"{name} is neither a folder nor a model that the hub gives: {reason}"
             ) from None
-        return cls(name, folder, folder.name)._checked()
+        return cls(name, folder, settings.trust_remote_code)
 
     def json(self, file: str) -> dict[str, Any]:
         """Empty when the model has no such file."""
@@ -62,24 +70,30 @@ class Checkpoint:
         except ValueError as error:
             raise ModelError(f"{self.name} has a damaged {file}: {error}") from None
 
-    @functools.cached_property
     def config(self) -> Any:
-        from transformers import AutoConfig
+        return self._load(transformers.AutoConfig)
 
-        return AutoConfig.from_pretrained(self.folder)
+    def tokenizer(self) -> Any:
+        return self._load(transformers.AutoTokenizer)
+
+    @property
+    def quantisation(self) -> dict[str, Any] | None:
+        return self.json("config.json").get("quantization_config")
 
     @property
     def shards(self) -> list[Path]:
         names = set(self.json("model.safetensors.index.json").get("weight_map", {}).values())
         return [self.folder / name for name in sorted(names or ["model.safetensors"])]
 
-    def parameters(self, *prefixes: str) -> int:
-        """How many weights have keys that start so. Reads only the headers."""
-        return sum(
-            math.prod(file.get_slice(key).get_shape())
-            for file, key in self._keys()
-            if key.startswith(prefixes)
-        )
+    def loaded_bytes(self, float_size: int, *prefixes: str) -> int:
+        """Of the weights whose keys start so. Quantised ones stay as stored. Reads only headers."""
+        total = 0
+        for file, key in self._keys():
+            if key.startswith(prefixes):
+                dtype, shape = (part := file.get_slice(key)).get_dtype(), part.get_shape()
+                stored = {"I64": 8, "I32": 4, "U32": 4, "I16": 2}.get(dtype, 1)
+                total += math.prod(shape) * (float_size if dtype in _FLOATS else stored)
+        return total
 
     def tensors(self, *prefixes: str) -> Iterator[tuple[str, torch.Tensor]]:
         """The weights whose keys start so, without that prefix. No others are read."""
@@ -95,10 +109,22 @@ class Checkpoint:
             except SafetensorError as error:
                 raise ModelError(f"{self.name} has a damaged {shard.name}: {error}") from None
 
-    def _checked(self) -> Checkpoint:
-        for path in [self.folder / "config.json", *self.shards]:
+    def _load(self, kind: Any) -> Any:
+        try:
+            return kind.from_pretrained(self.folder, trust_remote_code=self.trusted)
+        except Exception as error:  # transformers raises anything
+            reason = str(error).strip().partition("\n")[0]
+            if "trust_remote_code" in str(error):
+                reason = "it runs code of its own. To allow that, set REELMILL_TRUST_REMOTE_CODE=1"
+            raise ModelError(f"{self.name} cannot be loaded: {reason}") from None
+
+    def _check(self) -> None:
+        needed = [self.folder / "config.json", *self.shards]
+        if self.trusted:
+            classes = map(str, self.json("config.json").get("auto_map", {}).values())
+            needed += [self.folder / f"{c.partition('.')[0]}.py" for c in classes if "--" not in c]
+        for path in needed:
             if not path.exists():
                 raise ModelError(f"{self.name} has no {path.name}")
-        if not any((self.folder / name).exists() for name in ("tokenizer.json", "vocab.json")):
+        if not any((self.folder / name).exists() for name in _TOKENIZERS):
             raise ModelError(f"{self.name} has no tokenizer.json")
-        return self

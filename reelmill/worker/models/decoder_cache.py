@@ -8,10 +8,9 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-import transformers
 from filelock import FileLock
 from safetensors.torch import save_file
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
@@ -30,7 +29,7 @@ class DecoderKeys(NamedTuple):
 
 
 def extracted_decoder(
-    checkpoint: Checkpoint, keys: DecoderKeys, stop_ids: tuple[int, ...], cache: Path
+    checkpoint: Checkpoint, config: Any, keys: DecoderKeys, stop_ids: tuple[int, ...], cache: Path
 ) -> Path:
     """The folder appears whole or not at all, and only one worker at a time writes it."""
     folder = cache / f"decoder-{LAYOUT}-{checkpoint.revision}"
@@ -43,7 +42,7 @@ def extracted_decoder(
             if not folder.exists():
                 shutil.rmtree(draft, ignore_errors=True)  # left by a crash
                 draft.mkdir()
-                _write(checkpoint, keys, stop_ids, draft)
+                _write(checkpoint, config, keys, stop_ids, draft)
                 for path in draft.iterdir():
                     with path.open("rb") as file:
                         os.fsync(file.fileno())
@@ -56,7 +55,7 @@ def extracted_decoder(
 
 
 def _write(
-    checkpoint: Checkpoint, keys: DecoderKeys, stop_ids: tuple[int, ...], folder: Path
+    checkpoint: Checkpoint, config: Any, keys: DecoderKeys, stop_ids: tuple[int, ...], folder: Path
 ) -> None:
     files: dict[str, str] = {}
     for number, shard in enumerate(_shards(checkpoint, keys)):
@@ -68,16 +67,27 @@ def _write(
     index = {"metadata": {}, "weight_map": files}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
-    config = copy.deepcopy(checkpoint.config.text_config)
+    config = copy.deepcopy(config)
     config.architectures = [MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[config.model_type]]
     config.tie_word_embeddings = "lm_head.weight" not in files
     config.eos_token_id, config.use_cache = list(stop_ids), True
+    if checkpoint.quantisation:
+        config.quantization_config = _renamed(checkpoint.quantisation, keys)
     config.save_pretrained(folder)
 
     # A grammar ends its answer with the tokenizer's end token, so that must be one that stops.
-    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder)
+    tokenizer = checkpoint.tokenizer()
     tokenizer.eos_token = tokenizer.convert_ids_to_tokens(stop_ids[0])
     tokenizer.save_pretrained(folder)
+
+
+def _renamed(quantisation: dict[str, Any], keys: DecoderKeys) -> Any:
+    """It names the layers that were left alone, and those have moved."""
+    text = json.dumps(quantisation)
+    for target, prefixes in (("model", keys.body), ("lm_head", keys.head)):
+        for prefix in prefixes:
+            text = text.replace(f'"{prefix.removesuffix(".")}', f'"{target}')
+    return json.loads(text)
 
 
 def _shards(checkpoint: Checkpoint, keys: DecoderKeys) -> Iterator[dict[str, torch.Tensor]]:

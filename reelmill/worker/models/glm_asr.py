@@ -13,20 +13,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.activations import ACT2FN
 
 from reelmill.kernels.rotary import rotate
-from reelmill.tasks.errors import JobError
-from reelmill.tasks.spec import JobSpec
-from reelmill.worker.batcher import Batcher, Ticket
-from reelmill.worker.engines.protocol import Engine, Prompt, Request
-from reelmill.worker.media.messages import RATE
-from reelmill.worker.models.adapter import EmbedsAdapter
+from reelmill.worker.engines.protocol import Prompt
 from reelmill.worker.models.decoder_cache import DecoderKeys
-from reelmill.worker.models.layers import Weights
+from reelmill.worker.models.embeds_speech import EmbedsSpeech
+from reelmill.worker.models.layers import Weights, to_host
 from reelmill.worker.models.log_mel import HOP, LogMel
-from reelmill.worker.models.protocol import Heard, Listening, Phrase
 
 INSTRUCTION = "Please transcribe this audio into text"
-MAX_INSTRUCTION_TOKENS = 1024
-TOKENS_A_SECOND = 16  # more than any language needs, so a loop ends early
 MERGED = 4  # encoder positions that make one row of the prompt
 _ATTENTION = [
     SDPBackend.CUDNN_ATTENTION,
@@ -82,8 +75,7 @@ class AudioEncoder:
         rows = projector.linear(
             "linear_2", self._projector_activation(projector.linear("linear_1", merged))
         )
-        host = torch.empty(rows.shape, dtype=rows.dtype, pin_memory=rows.is_cuda)
-        return list(host.copy_(rows).split(counts))
+        return list(to_host(rows).split(counts))
 
     def _layer(self, name: str, hidden: torch.Tensor) -> None:
         tower, queries, keys = (
@@ -103,83 +95,35 @@ class AudioEncoder:
         hidden += tower.linear(f"{name}.mlp.fc2", self._activation(wide))
 
 
-class GlmAsr(EmbedsAdapter):
-    role = "speech"
-    gives_embeds = True
+class GlmAsr(EmbedsSpeech):
+    overflows_in_float16 = True
     decoder_keys = DecoderKeys(
         # As transformers' `save_pretrained` writes it, as published, and as it is in memory.
         body=("language_model.model.model.", "language_model.model.", "model.language_model."),
         head=("language_model.lm_head.", "lm_head."),
     )
 
-    def start(self, engine: Engine) -> None:
-        super().start(engine)
-        self.encoder = AudioEncoder(
-            self.checkpoint.config,
+    def load_encoder(self) -> AudioEncoder:
+        return AudioEncoder(
+            self.config,
             self.weights("audio_tower.", "model.audio_tower."),
             self.weights("multi_modal_projector.", "model.multi_modal_projector."),
         )
-        self._batcher: Batcher[np.ndarray, torch.Tensor] = Batcher(
-            "speech", self._encode, self.hardware.speech_batch
-        )
 
-    async def close(self) -> None:
-        await self._batcher.close()
-        await super().close()
+    def instruction(self, given: str | None, hints: tuple[str, ...]) -> str:
+        terms = f"\nThese names and terms may occur: {', '.join(hints)}" if hints else ""
+        return (given or INSTRUCTION) + terms
 
-    def check(self, spec: JobSpec) -> str | None:
-        if spec.language and spec.language.lower() != "auto":
-            message = f"{self.name} finds the language by itself: leave `language` out."
-            raise JobError("unsupported_option", message)
-        given = _instruction(
-            spec.prompt if spec.resolved_task == "transcribe" else None, spec.hints
-        )
-        if (count := len(self.vocabulary.encode(given))) > MAX_INSTRUCTION_TOKENS:
-            message = (
-                f"The prompt and hints take {count} tokens; the limit is {MAX_INSTRUCTION_TOKENS}."
-            )
-            raise JobError("unsupported_option", message)
-        return None
-
-    async def detect_language(self, samples: np.ndarray) -> str | None:
-        return None  # the model never names it
-
-    async def hear(self, samples: np.ndarray, how: Listening) -> Heard:
-        with how.timing("encode"):
-            rows = await self._batcher.submit(samples)
-        prompt, seconds = (
-            self.prompt(rows, _instruction(how.instruction, how.hints)),
-            len(samples) / RATE,
-        )
-        budget = how.sampling.max_tokens or 32 + int(TOKENS_A_SECOND * seconds)
-        request = Request(
-            prompt, how.sampling, min(budget, self.window - len(prompt.ids)), keep_raw=how.keep_raw
-        )
-        with how.timing("generate"):
-            done = await self.engine.generate(request)
-        text = _without_preamble(self.vocabulary.decode(done.ids))
-        phrases = [Phrase(0, seconds, text)] if text else []
-        return Heard(phrases, None, done.cut_off, len(done.ids), done.raw, rows)
-
-    def prompt(self, rows: torch.Tensor, instruction: str) -> Prompt:
+    def prompt(self, rows: torch.Tensor, instruction: str, language: str | None = None) -> Prompt:
         names = ("user", "begin_of_audio", "end_of_audio", "assistant")
         user, begin, end, assistant = (self.vocabulary.control(f"<|{name}|>") for name in names)
         pieces: list[Any] = [user, "\n", begin, rows, end, user, "\n", instruction, assistant, "\n"]
-        return self.vocabulary.lay_out(pieces, self.checkpoint.config.audio_token_id)
+        return self.vocabulary.lay_out(pieces, self.config.audio_token_id)
 
-    def _encode(self, tickets: list[Ticket[np.ndarray]]) -> None:
-        for ticket, rows in zip(tickets, self.encoder([t.item for t in tickets]), strict=True):
-            ticket.settle(rows)
-
-
-def _instruction(given: str | None, hints: tuple[str, ...]) -> str:
-    terms = f"\nThese names and terms may occur: {', '.join(hints)}" if hints else ""
-    return (given or INSTRUCTION) + terms
-
-
-def _without_preamble(text: str) -> str:
-    """The model sometimes answers: The spoken content of the audio is "..."."""
-    framed = re.fullmatch(
-        r"""(?s)The [a-z ]+ of the (?:input )?audio is:? (["'])(.*)\1\.?""", text.strip()
-    )
-    return framed[2] if framed else text.strip()
+    def read(self, ids: list[int], language: str | None) -> tuple[str, str | None]:
+        """It never names the language, and may answer: The spoken content of the audio is "..."."""
+        text = self.vocabulary.decode(ids).strip()
+        framed = re.fullmatch(
+            r"""(?s)The [a-z ]+ of the (?:input )?audio is:? (["'])(.*)\1\.?""", text
+        )
+        return framed[2] if framed else text, None

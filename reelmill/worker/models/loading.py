@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import importlib.util
-import json
 import logging
 import sys
 from typing import Any
 
 import torch
 import transformers
+from msgspec.structs import replace
 
 from reelmill.tasks.errors import InvalidSettings
 from reelmill.tasks.settings import Settings
@@ -18,19 +18,11 @@ from reelmill.worker.engines.protocol import Engine, Generator
 from reelmill.worker.hardware import Hardware
 from reelmill.worker.models.adapter import Adapter
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
-from reelmill.worker.models.glm_asr import GlmAsr
+from reelmill.worker.models.families import family_of
 from reelmill.worker.models.protocol import Models
-from reelmill.worker.models.smolvlm import SmolVlm
-from reelmill.worker.models.whisper import Whisper
 
 log = logging.getLogger(__name__)
 
-# By the `model_type` in a checkpoint's config.json.
-FAMILIES: dict[str, type[Adapter]] = {
-    "whisper": Whisper,
-    "glmasr": GlmAsr,
-    "smolvlm": SmolVlm,
-}
 DEFAULTS = {
     "cpu": {
         "speech": "openai/whisper-base",
@@ -44,35 +36,42 @@ DEFAULTS = {
 
 
 async def load_models(settings: Settings, tasks: set[str]) -> Models:
-    """A worker that answers questions holds the speech model too."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    hardware = Hardware.of(settings, torch.cuda.is_available())
-    if hardware.device == "cuda":
+    cuda = torch.cuda.is_available()
+    hardware = Hardware.of(settings, cuda, not cuda or torch.cuda.is_bf16_supported(False))
+    if cuda:
         # An encoder gives up the GIL at every launch, and by default waits 5 ms to get it back.
         sys.setswitchinterval(0.0002)
-    kind = _engine_kind(settings, hardware)
-    named = {"speech": settings.speech_model, "vision": settings.vision_model}
-    roles = ["speech", "vision"] if "ask" in tasks else ["speech"]
+    settings = replace(settings, engine=_engine_kind(settings, hardware))
     adapters: list[Any] = [
-        adapter_for(named[r] or DEFAULTS[hardware.device][r], r, hardware) for r in roles
+        adapter_for(name, role, hardware, settings)
+        for role, name in chosen_models(settings, tasks, hardware.device).items()
     ]
     # In turn: each engine looks at the card's free memory as it starts.
     for adapter, allowance in zip(adapters, _allowances(adapters, settings, hardware), strict=True):
-        cache = round(allowance.cache_bytes / GIB, 1)
-        log.info("model.loading", extra={"model": adapter.name, "engine": kind, "cache_gib": cache})
-        generator = adapter.generator(settings.home_folder / "cache")
-        adapter.start(start_engine(kind, generator, hardware, allowance, settings))
+        facts = {"model": adapter.name, "engine": settings.engine}
+        log.info(
+            "model.loading", extra=facts | {"cache_gib": round(allowance.cache_bytes / GIB, 1)}
+        )
+        generator = adapter.generator(settings.cache_folder)
+        adapter.start(start_engine(generator, adapter.hardware, allowance, settings))
     return Models(hardware, adapters[0], adapters[1] if "ask" in tasks else None)
 
 
-def adapter_for(name: str, role: str, hardware: Hardware) -> Adapter:
-    checkpoint = Checkpoint.find(name)
-    kind = checkpoint.json("config.json").get("model_type", "")
-    if kind not in FAMILIES or FAMILIES[kind].role != role:
-        known = ", ".join(each for each, family in FAMILIES.items() if family.role == role)
-        raise ModelError(f"{name} is a {kind!r} model; a {role} model must be one of: {known}")
-    return FAMILIES[kind](checkpoint, hardware)
+def chosen_models(settings: Settings, tasks: set[str], device: str) -> dict[str, str]:
+    """By role. A worker that answers questions holds the speech model too."""
+    named = {"speech": settings.speech_model, "vision": settings.vision_model}
+    roles = ["speech", "vision"] if "ask" in tasks else ["speech"]
+    return {role: named[role] or DEFAULTS[device][role] for role in roles}
+
+
+def adapter_for(name: str, role: str, hardware: Hardware, settings: Settings) -> Adapter:
+    checkpoint = Checkpoint.find(name, settings)
+    family = family_of(checkpoint, role)
+    if family.needs_vllm and settings.engine == "transformers":
+        raise ModelError(f"{name} runs only in vLLM: install it, and set REELMILL_ENGINE=vllm")
+    return family(checkpoint, hardware, settings)
 
 
 def _engine_kind(settings: Settings, hardware: Hardware) -> str:
@@ -90,20 +89,29 @@ def _allowances(adapters: list[Adapter], settings: Settings, hardware: Hardware)
     footprints = [adapter.footprint() for adapter in adapters]
     if hardware.device == "cpu":
         return [cpu_allowance(footprint) for footprint in footprints]
+    if settings.engine == "vllm":
+        shrunk = [
+            bool(settings.vllm_overrides.get("quantization")) and not each.checkpoint.quantisation
+            for each in adapters
+        ]
+        footprints = [
+            footprint.on_one_of(settings.cards_per_worker, quantised)
+            for footprint, quantised in zip(footprints, shrunk, strict=True)
+        ]
     return split_card(footprints, *torch.cuda.mem_get_info(), settings.gpu_share)
 
 
 def start_engine(
-    kind: str, generator: Generator, hardware: Hardware, allowance: Allowance, settings: Settings
+    generator: Generator, hardware: Hardware, allowance: Allowance, settings: Settings
 ) -> Engine:
-    if kind == "transformers":
-        from reelmill.worker.engines.transformers_engine import TransformersEngine
+    if settings.engine == "vllm":
+        from reelmill.worker.engines.vllm_engine import VllmEngine
 
-        return TransformersEngine(generator, hardware)
-    from reelmill.worker.engines.vllm_engine import VllmEngine
+        return VllmEngine(generator, hardware, allowance, settings)
+    if generator.native:
+        from reelmill.worker.engines.transformers_video import TransformersVideoEngine
 
-    try:
-        overrides = dict(json.loads(settings.vllm_args))
-    except (ValueError, TypeError):
-        raise InvalidSettings("REELMILL_VLLM_ARGS must be a JSON object") from None
-    return VllmEngine(generator, hardware, allowance, overrides)
+        return TransformersVideoEngine(generator, hardware)
+    from reelmill.worker.engines.transformers_engine import TransformersEngine
+
+    return TransformersEngine(generator, hardware)

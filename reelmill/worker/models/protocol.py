@@ -30,6 +30,11 @@ class Listening:
     timing: Timing
 
 
+def token_budget(sampling: Sampling, seconds: float) -> int:
+    """More than any language needs for a clip so long, so that a loop ends early."""
+    return sampling.max_tokens or 32 + int(16 * seconds)
+
+
 class Phrase(NamedTuple):
     start: float  # on the window's clock
     end: float
@@ -54,13 +59,12 @@ class Model(Protocol):
     name: str
     revision: str  # changes whenever the model's output could
     engine: Engine
+    gives_embeds: bool  # False on the native route
 
     async def close(self) -> None: ...
 
 
 class SpeechModel(Model, Protocol):
-    gives_embeds: bool
-
     def check(self, spec: JobSpec) -> str | None:
         """The job's language as this model names it. Raises `unsupported_option`."""
 
@@ -75,7 +79,10 @@ class Pruning(NamedTuple):
 
 
 class Seen(NamedTuple):
-    """A span of frames after pruning. Its first frame is whole."""
+    """A span of frames after pruning. Its first frame is whole.
+
+    On the native route the engine encodes and prunes later, so a frame is one cell of raw pixels.
+    """
 
     embeds: torch.Tensor  # [kept, width], on the CPU
     mask: torch.Tensor  # [frames, cells]
@@ -91,7 +98,11 @@ class VisionModel(Model, Protocol):
     window: int  # tokens
     side: int  # of a frame, in pixels
     cells: int  # tokens of a whole frame
-    best_pruning: Pruning
+
+    def pruning(self, spec: JobSpec) -> Pruning:
+        """What the job asks for, or else the model's best. Raises `unsupported_option`."""
+
+    def kept_tokens(self, mask: torch.Tensor) -> int: ...
 
     async def see(self, frames: np.ndarray, pruning: Pruning) -> Seen: ...
 

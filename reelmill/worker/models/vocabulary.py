@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 from collections.abc import Iterable, Sequence
 
 import torch
 from tokenizers import Tokenizer
-from transformers import AutoTokenizer
 
 from reelmill.worker.engines.protocol import Prompt
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
@@ -19,7 +19,11 @@ Piece = str | int | torch.Tensor  # plain text, a control token, or rows from an
 class Vocabulary:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._name = checkpoint.name
-        self._whole: Tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder).backend_tokenizer
+        self.tokenizer = checkpoint.tokenizer()
+        if not hasattr(self.tokenizer, "backend_tokenizer"):
+            raise ModelError(f"{checkpoint.name} has no tokenizer.json")
+        self.end: int | None = self.tokenizer.eos_token_id
+        self._whole: Tokenizer = self.tokenizer.backend_tokenizer
         bare: dict[str, object] = {"added_tokens": [], "truncation": None, "padding": None}
         self._plain = Tokenizer.from_str(json.dumps(json.loads(self._whole.to_str()) | bare))
 
@@ -27,6 +31,12 @@ class Vocabulary:
         if (found := self._whole.token_to_id(token)) is None:
             raise ModelError(f"the tokenizer of {self._name} lacks {token}")
         return int(found)
+
+    def with_controls(self, trusted: str) -> list[Piece]:
+        """For the model's own wording only, never for text from outside."""
+        ids = {token.content: id for id, token in self._whole.get_added_tokens_decoder().items()}
+        controls = "|".join(map(re.escape, sorted(ids, key=len, reverse=True)))
+        return [ids.get(part, part) for part in re.split(f"({controls})", trusted) if part]
 
     def encode(self, text: str) -> list[int]:
         return list(self._plain.encode(text, add_special_tokens=False).ids)

@@ -10,6 +10,7 @@ import numpy as np
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from reelmill.tasks.errors import JobError
+from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import JobSpec, Sampling
 from reelmill.worker.engines.gpu_split import Footprint
 from reelmill.worker.engines.protocol import Generator, Prompt, Request
@@ -18,20 +19,18 @@ from reelmill.worker.hardware import Hardware
 from reelmill.worker.media.messages import RATE
 from reelmill.worker.models.adapter import Adapter
 from reelmill.worker.models.checkpoint import Checkpoint
-from reelmill.worker.models.protocol import Heard, Listening, Phrase
+from reelmill.worker.models.protocol import Heard, Listening, Phrase, token_budget
 
 STAMP_SECONDS = 0.02
-TOKENS_A_SECOND = 16  # more than any language needs, so a loop in a short clip ends early
 
 
 class Whisper(Adapter):
     role = "speech"
-    gives_embeds = False
 
-    def __init__(self, checkpoint: Checkpoint, hardware: Hardware) -> None:
-        super().__init__(checkpoint, hardware)
+    def __init__(self, checkpoint: Checkpoint, hardware: Hardware, settings: Settings) -> None:
+        super().__init__(checkpoint, hardware, settings)
         generation, control = checkpoint.json("generation_config.json"), self.vocabulary.control
-        self._window = checkpoint.config.max_target_positions
+        self._window = self.config.max_target_positions
         self._languages = {
             tag.strip("<|>"): id for tag, id in generation.get("lang_to_id", {}).items()
         }
@@ -46,10 +45,10 @@ class Whisper(Adapter):
         )
 
     def footprint(self) -> Footprint:
-        config, size = self.checkpoint.config, self.dtype.itemsize
+        config, size = self.config, self.dtype.itemsize
         positions = config.max_source_positions + self._window
         cache = 2 * config.decoder_layers * config.d_model * positions * size
-        return Footprint(self.name, 0, self.checkpoint.parameters("") * size, cache, 256)
+        return Footprint(self.name, 0, self.checkpoint.loaded_bytes(size, ""), cache, 256)
 
     def generator(self, cache: Path) -> Generator:
         return Generator(self.checkpoint.folder, self._window, (self._rules.end,), self._rules)
@@ -85,9 +84,7 @@ class Whisper(Adapter):
         if language and self._languages:
             ids += [self._languages[language], self._rules.task]
         seconds = len(samples) / RATE
-        budget = (how.sampling.max_tokens or 32 + int(TOKENS_A_SECOND * seconds)) + 2 * (
-            not language
-        )
+        budget = token_budget(how.sampling, seconds) + 2 * (not language)
         request = Request(
             Prompt(ids, audio=samples),
             how.sampling,

@@ -1,0 +1,57 @@
+"""Which adapter serves a checkpoint."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+
+from reelmill.worker.models.adapter import Adapter
+from reelmill.worker.models.checkpoint import Checkpoint, ModelError
+from reelmill.worker.models.glm_asr import GlmAsr
+from reelmill.worker.models.internvl import InternVl
+from reelmill.worker.models.native_speech import NativeSpeech
+from reelmill.worker.models.native_video import NativeVideo
+from reelmill.worker.models.nemotron_vl import NemotronVl
+from reelmill.worker.models.qwen3_asr import Qwen3Asr
+from reelmill.worker.models.qwen_vl import Qwen3Vl, Qwen25Vl
+from reelmill.worker.models.smolvlm import SmolVlm
+from reelmill.worker.models.whisper import Whisper
+
+log = logging.getLogger(__name__)
+
+# By the `model_type` in a checkpoint's config.json, or else by its architecture.
+FAMILIES: dict[str, type[Adapter]] = {
+    "whisper": Whisper,
+    "glmasr": GlmAsr,
+    "qwen3_asr": Qwen3Asr,
+    "smolvlm": SmolVlm,
+    "internvl": InternVl,
+    "qwen3_vl": Qwen3Vl,
+    "qwen3_vl_moe": Qwen3Vl,
+    "qwen2_5_vl": Qwen25Vl,
+    "NemotronH_Nano_VL_V2": NemotronVl,
+}
+
+
+def family_of(checkpoint: Checkpoint, role: str) -> type[Adapter]:
+    """Raises for a model that cannot play the role, with the reason."""
+    config = checkpoint.json("config.json")
+    kind, architectures = config.get("model_type", ""), config.get("architectures") or []
+    family = next((FAMILIES[key] for key in (kind, *architectures) if key in FAMILIES), None)
+    if family and family.role == role:
+        return family
+    if family:
+        reason = f"it is for {family.role}"
+    elif importlib.util.find_spec("vllm") is None:
+        reason = "vLLM, which may serve it, is not installed"
+    else:
+        from reelmill.worker.engines.vllm_models import objection
+
+        if (reason := objection(architectures, role)) == "":
+            log.warning("model.untested", extra={"model": checkpoint.name, "type": kind})
+            return NativeSpeech if role == "speech" else NativeVideo
+    known = ", ".join(key for key, each in FAMILIES.items() if each.role == role)
+    raise ModelError(
+        f"{checkpoint.name}, a {kind!r} model, cannot be the {role} model: {reason}. "
+        f"These types can: {known}"
+    )

@@ -1,0 +1,75 @@
+"""Fetches a model's files from the Hugging Face hub or from ModelScope."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from urllib.parse import quote
+
+import huggingface_hub
+from filelock import FileLock
+
+from reelmill.tasks.settings import Settings
+
+MODELSCOPE = "modelscope:"
+_FILES = ["*.json", "*.jinja", "merges.txt", "*.model", "*.tiktoken"]
+_FILES += ["model.safetensors", "model-*.safetensors", "model.safetensors-*.safetensors"]
+
+
+def cached(name: str, settings: Settings) -> Path | None:
+    """Asks no hub. A download from Hugging Face that was cut short may lack files."""
+    if name.startswith(MODELSCOPE):
+        return folder if (folder := _modelscope_folder(name, settings)).exists() else None
+    with contextlib.suppress(OSError, ValueError):
+        return _from_hugging_face(name, settings, local_files_only=True)
+    return None
+
+
+def download(name: str, settings: Settings) -> Path:
+    """`name` may end in `@revision`. Raises whatever the hub's client does."""
+    if name.startswith(MODELSCOPE):
+        return _from_modelscope(name, settings)
+    return _from_hugging_face(name, settings, local_files_only=False)
+
+
+def _patterns(settings: Settings) -> list[str]:
+    return [*_FILES, "*.py"] if settings.trust_remote_code else _FILES
+
+
+def _from_hugging_face(name: str, settings: Settings, local_files_only: bool) -> Path:
+    repository, _, revision = name.partition("@")
+    return Path(
+        huggingface_hub.snapshot_download(
+            repository,
+            revision=revision or None,
+            allow_patterns=_patterns(settings),
+            local_files_only=local_files_only,
+        )
+    )
+
+
+def _modelscope_folder(name: str, settings: Settings) -> Path:
+    code = "+code" if settings.trust_remote_code else ""
+    return settings.cache_folder / (quote(name, safe="@") + code)
+
+
+def _from_modelscope(name: str, settings: Settings) -> Path:
+    """The folder appears whole or not at all. A draft that was cut short is resumed."""
+    try:
+        from modelscope_hub.compat import snapshot_download
+    except ImportError:
+        raise ImportError('ModelScope needs its extra: pip install ".[modelscope]"') from None
+    folder = _modelscope_folder(name, settings)
+    repository, _, revision = name.removeprefix(MODELSCOPE).partition("@")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            draft = f"{folder}.draft"
+            snapshot_download(
+                repository,
+                revision=revision or None,
+                local_dir=draft,
+                allow_patterns=_patterns(settings),
+            )
+            Path(draft).rename(folder)
+    return folder

@@ -1,0 +1,27 @@
+"""What the adapters of all vision models share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from reelmill.worker.models.adapter import Adapter
+
+
+class Vision(Adapter):
+    role = "vision"
+
+    def count(self, texts: Sequence[str]) -> list[int]:
+        return self.vocabulary.count(texts)
+
+    def word_ids(self, text: str) -> list[int]:
+        ids = dict.fromkeys(self.vocabulary.encode(f" {text}"))
+        return [id for id in ids if len(word := self.text_of([id])) > 3 or word.isdigit()]
+
+    def text_of(self, ids: list[int]) -> str:
+        return self.vocabulary.decode(ids).strip()
+
+    def times_in_words(self, times: Sequence[float]) -> str:
+        """For a model that only counts frames. Nothing for one frame a second from the start."""
+        if all(abs(time - number) < 0.25 for number, time in enumerate(times)):
+            return ""
+        return f"The frames are from {', '.join(f'{time:.1f}' for time in times)} seconds.\n"
