@@ -1,9 +1,11 @@
-"""Speech throughput on a GPU: in process, through the queue, and vLLM's native GlmAsr.
+"""Speech throughput on a GPU: in process, through the queue, and on vLLM's own native path.
 
-`python -m benchmarks.speech`. GLM-ASR-Nano's shape with random weights, 256 clips in flight. All
-sides get the same clips, sample at temperature 1, write equally many tokens and cache nothing.
+`python -m benchmarks.speech [glm|qwen] [--in-process]`. GLM-ASR-Nano's or Qwen3-ASR-1.7B's shape
+with random weights, 256 clips in flight. All sides get the same clips, sample at temperature 1,
+write equally many tokens and cache nothing.
 """
 
+import argparse
 import asyncio
 import contextlib
 import itertools
@@ -15,20 +17,24 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.rig import gpu_busy, serving
 from benchmarks.table import print_table
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import Sampling
-from reelmill.worker.models.glm_asr import INSTRUCTION
 from reelmill.worker.models.loading import load_models
 from reelmill.worker.models.protocol import Listening
-from tests import random_models
+from tests import random_families, random_models
 from tests.loopback import LOOPBACK_ONLY
 from tests.recordings import RATE, some_speech, write_sound
 
 IN_FLIGHT, WARM_UP, MEASURED = 256, 6, 30
 CASES = [(29.9, 100), (7.0, 25)]  # seconds of a clip, tokens written for it
+FAMILIES = {
+    "glm": ("GLM-ASR-Nano", random_models.glm_asr),
+    "qwen": ("Qwen3-ASR-1.7B", random_families.qwen3_asr),
+}
 SHARE = 0.28  # of the card, for each of the three
 PENALTIES = {"repetition_penalty": 1.1, "frequency_penalty": 0.1, "no_repeat_ngram": 6}
 
@@ -88,13 +94,13 @@ async def through_the_queue(client, clips, tokens, expected, folder):
     return figures
 
 
-def start_peer(model):
+def start_peer(model, cache_bytes):
     from vllm import AsyncEngineArgs
     from vllm.v1.engine.async_llm import AsyncLLM
 
     arguments = AsyncEngineArgs(
         model=str(model), dtype="bfloat16", max_model_len=2048, max_num_seqs=IN_FLIGHT,
-        max_num_batched_tokens=16384, kv_cache_memory_bytes=10 * 2**30,
+        max_num_batched_tokens=16384, kv_cache_memory_bytes=cache_bytes,
         gpu_memory_utilization=SHARE,
         enable_prefix_caching=False, mm_processor_cache_gb=0, limit_mm_per_prompt={"audio": 1},
         renderer_num_workers=4, disable_log_stats=True,
@@ -106,7 +112,7 @@ def peer_call(peer, model, tokens):
     from vllm import SamplingParams
     from vllm.sampling_params import RequestOutputKind
 
-    ids, names = model.prompt(torch.zeros(1, 1), INSTRUCTION).ids, itertools.count()
+    ids, names = model.prompt(torch.zeros(1, 1), model.instruction(None, ())).ids, itertools.count()
     params = SamplingParams(
         max_tokens=tokens, detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY
     )
@@ -132,62 +138,65 @@ def floor(model, seconds, tokens):
 
     square = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
     arithmetic = 2 * 8192**3 / microseconds(lambda: square @ square)
-    size, rows = model.footprint(), seconds * 12.5
-    work = 1500 * size.encoder_bytes + 32 * 4 * 1500**2 * 1280 + rows * size.engine_bytes
+    with FlopCounterMode(display=False) as counter, torch.inference_mode():
+        (embeds,) = model.encoder([np.zeros(int(seconds * RATE), np.float32)])
+    size, rows = model.footprint(), len(embeds)
+    work = counter.get_total_flops() + rows * size.engine_bytes
     traffic = tokens * (
         size.engine_bytes / IN_FLIGHT + (rows + tokens / 2) * size.window_bytes / model.window
     )
     return 1e6 * seconds / (work / arithmetic + traffic / bandwidth())
 
 
-async def main(folder, stack):
+async def main(family, queue, folder, stack):
     os.environ.update(LOOPBACK_ONLY, VLLM_WORKER_MULTIPROC_METHOD="spawn")
-    checkpoint = random_models.glm_asr(folder / "glm", full=True)
-    changes = {"speech_model": str(checkpoint), "gpu_share": SHARE, "tasks": "transcribe"}
-    starting_peer = asyncio.get_running_loop().run_in_executor(None, start_peer, checkpoint)
-    client, worker = stack.enter_context(serving(wait=False, **changes))
+    shape, write_checkpoint = FAMILIES[family]
+    checkpoint = write_checkpoint(folder / "model", full=True)
+    changes = {"speech_model": str(checkpoint), "tasks": "transcribe", "gpu_share": SHARE}
+    peer_cache = int((SHARE - 0.08) * torch.cuda.mem_get_info()[1])
+    starting_peer = asyncio.get_running_loop().run_in_executor(
+        None, start_peer, checkpoint, peer_cache
+    )
+    if queue:
+        client, worker = stack.enter_context(serving(wait=False, **changes))
     ours = (await load_models(Settings(home=str(folder), **changes), {"transcribe"})).speech
-    sys.setswitchinterval(0.005)  # Python's default, which the peer would run with
     peer = await starting_peer
-    worker.await_ready()
+    if queue:
+        worker.await_ready()
 
-    rows = []
+    rows, our_interval = [], sys.getswitchinterval()
     for seconds, tokens in CASES:
         clips = clips_of(seconds)
+        sys.setswitchinterval(our_interval)
         sides = {"Reelmill, in process": await in_process(our_call(ours, tokens), clips)}
         best = sides["Reelmill, in process"][0]
-        print(seconds, sides, flush=True)
-        sides["vLLM, native"] = await in_process(peer_call(peer, ours, tokens), clips)
-        print(seconds, sides, flush=True)
-        sides["Reelmill, MP3 files through the queue"] = await through_the_queue(
-            client, clips, tokens, best, folder
-        )
-        if tokens == 100:
+        if queue and tokens == 100:
             sides["Reelmill, in process, with penalties"] = await in_process(
                 our_call(ours, tokens, **PENALTIES), clips
             )
         print(seconds, sides, flush=True)
-        for name, (rate, busy) in sides.items():
-            rows.append(
-                [
-                    f"{seconds:.0f} s",
-                    name,
-                    rate * seconds,
-                    rate / sides["vLLM, native"][0],
-                    rate / best,
-                    busy,
-                ]
+        sys.setswitchinterval(0.005)  # Python's default, which the peer would run with
+        sides["vLLM, native"] = await in_process(peer_call(peer, ours, tokens), clips)
+        if queue:
+            sides["Reelmill, MP3 files through the queue"] = await through_the_queue(
+                client, clips, tokens, best, folder
             )
-        rows.append(
-            [f"{seconds:.0f} s", "the card's limit", floor(ours, seconds, tokens), "", "", ""]
-        )
+        print(seconds, sides, flush=True)
+        length, native = f"{seconds:.0f} s", sides["vLLM, native"][0]
+        for name, (rate, busy) in sides.items():
+            rows.append([length, name, rate * seconds, rate / native, rate / best, busy])
+    rows += [[f"{s:.0f} s", "the card's limit", floor(ours, s, n), "", "", ""] for s, n in CASES]
     machine = f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores"
-    title = f"{machine}, GLM-ASR-Nano's shape, random weights"
+    title = f"{machine}, {shape}'s shape, random weights"
     print_table(title, ["clips", "", "audio s/s", "of vLLM", "of in process", "GPU busy %"], rows)
     peer.shutdown()
     await ours.close()
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("family", nargs="?", choices=FAMILIES, default="glm")
+    parser.add_argument("--in-process", action="store_true", help="leave out the queue")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
-        asyncio.run(main(Path(name), stack))
+        asyncio.run(main(given.family, not given.in_process, Path(name), stack))

@@ -3,6 +3,7 @@
 `python -m benchmarks.transcripts` needs the public recordings and `faster-whisper`.
 """
 
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ from tests.needs import need_model
 from tests.recordings import RATE, public_speech, read_sound, word_error_rate, write_sound
 
 MODEL = "openai/whisper-base"
+ENGINES = ["ctranslate2", "transformers"]
 PAUSE_SECONDS, PAUSE_DECIBELS = 0.15, 30  # a true pause: so long, and so far below the speech
 
 
@@ -45,7 +47,9 @@ def peers(folder):
     TransformersConverter(str(need_model(MODEL).folder), copy_files=files).convert(
         str(folder / "ct2")
     )
-    model = WhisperModel(str(folder / "ct2"), device="cpu", compute_type="int8")
+    model = WhisperModel(
+        str(folder / "ct2"), device="cpu", compute_type="int8", cpu_threads=os.cpu_count()
+    )
 
     def with_method(method, **options):
         def transcribe(paths):
@@ -79,16 +83,21 @@ def measure(transcribe, folder):
     return [*row, 100 * share_well_timed(starts, folder / "chapter.flac", clip_starts)]
 
 
+def ours(engine, folder):
+    """Through the queue."""
+    with serving(tasks="transcribe", speech_model=MODEL, engine=engine) as (client, _):
+
+        def transcribe(paths):
+            results = client.submit_many(paths).results()
+            return [(result.text, [s.start for s in result.segments]) for result in results]
+
+        return measure(transcribe, folder)
+
+
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with serving(tasks="transcribe", speech_model=MODEL) as (client, _):
-
-            def ours(paths):
-                results = client.submit_many(paths).results()
-                return [(result.text, [s.start for s in result.segments]) for result in results]
-
-            rows = [["Reelmill, through the queue", *measure(ours, folder)]]
+        rows = [[f"Reelmill, {engine}", *ours(engine, folder)] for engine in ENGINES]
         rows += [[label, *measure(peer, folder)] for label, peer in peers(folder).items()]
     print_table(
         "whisper-base on the CPU: 60 LibriSpeech clips, the same joined, and an LJSpeech chapter",

@@ -154,7 +154,9 @@ def qwen_vl(folder, version):
     )
     save_seeded(folder, getattr(transformers, f"{name}ForConditionalGeneration"), config, False)
     getattr(transformers, f"{name}Processor")(
-        transformers.Qwen2VLImageProcessor(patch_size=patch),
+        transformers.Qwen2VLImageProcessor(
+            patch_size=patch, image_mean=videos.image_mean, image_std=videos.image_std
+        ),
         tokenizer,
         videos(patch_size=patch, size={"shortest_edge": 4096, "longest_edge": 25165824}),
         chat_template=chat_template(marks[0] + marks[3] + marks[1], system=system),
@@ -169,7 +171,7 @@ class Config(transformers.PreTrainedConfig):
     model_type = "NemotronH_Nano_VL_V2"
 
     def __init__(self, text_config=None, vision_config=None, **rest):
-        self.text_config = transformers.LlamaConfig(**text_config or {})
+        self.text_config = transformers.NemotronHConfig(**text_config or {})
         self.vision_config = transformers.PreTrainedConfig(**vision_config or {})
         super().__init__(**rest)
 """
@@ -178,12 +180,15 @@ class Config(transformers.PreTrainedConfig):
 def nemotron_vl(folder):
     """No weights: transformers has no class to write them, so vLLM must draw its own.
 
-    Its config is remote code, as the published one is. Its decoder is a Llama, not the hybrid.
+    Its config is remote code, as the published one is.
     """
     ids, tokenizer = _tokenizer(1024, [*CHAT, "<img>", "</img>", "<image>"])
     tokenizer.chat_template = chat_template("<video>\n")
     tokenizer.save_pretrained(folder)
-    text = {"architectures": ["LlamaForCausalLM"], "vocab_size": 1024, "dtype": "float32"}
+    text = {"architectures": ["NemotronHForCausalLM"], "vocab_size": 1024, "dtype": "bfloat16"}
+    text |= {"model_type": "nemotron_h", "hybrid_override_pattern": "M*-", "num_hidden_layers": 3}
+    text |= {"head_dim": 64, "mamba_num_heads": 4, "mamba_head_dim": 64, "ssm_state_size": 64}
+    text |= {"n_groups": 1}
     text |= {"max_position_embeddings": 4096, "eos_token_id": ids["<|im_end|>"]}
     vision = {"patch_size": 16, "preferred_resolution": [64, 64]}
     vision["args"] = {"model": "vit_small_patch16_224", "cpe_max_size": 64, "teachers": []}

@@ -34,10 +34,11 @@ def pull(tasks: str | None, device: str | None) -> None:
     from reelmill.worker.hardware import Hardware
     from reelmill.worker.models.checkpoint import Checkpoint
     from reelmill.worker.models.families import family_of
-    from reelmill.worker.models.loading import chosen_models
+    from reelmill.worker.models.loading import chosen_models, with_engine_chosen
 
     transformers.logging.set_verbosity_error()
     hardware = Hardware.of(settings, device == "gpu" if device else torch.cuda.is_available())
+    settings = with_engine_chosen(settings, hardware)
     models = chosen_models(settings, set(settings.tasks.split(",")), hardware.device)
     for role, name in models.items():
         click.echo(f"Fetching {name}", err=True)  # the hub's client shows its progress

@@ -61,7 +61,7 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
     tasks: Annotated[str, Meta(pattern=r"^(transcribe|ask)(,(transcribe|ask))?$")] = (
         "transcribe,ask"
     )
-    engine: Literal["auto", "vllm", "transformers"] = "auto"
+    engine: Literal["auto", "vllm", "transformers", "ctranslate2"] = "auto"
     speech_model: str | None = None
     vision_model: str | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"

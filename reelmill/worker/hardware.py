@@ -14,6 +14,7 @@ class Hardware:
     device: str  # cpu or cuda
     dtype: str
     wide_dtype: str  # for a model that overflows in float16
+    cores: int
     jobs: int  # in flight
     decoders: int  # children that may start on a file at once
     speech_windows: int  # of all jobs, between the decoder and the engine's answer; 2 MiB each
@@ -24,8 +25,9 @@ class Hardware:
 
     @classmethod
     def of(cls, settings: Settings, cuda: bool, has_bfloat16: bool = True) -> Hardware:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        decoders = settings.decoders or min(cores or 1, 32)
+        linux = hasattr(os, "sched_getaffinity")
+        cores = len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1
+        decoders = settings.decoders or min(cores, 32)
         # An engine and its encoder must agree, so vLLM's argument counts as the setting.
         dtype = str(settings.vllm_overrides.get("dtype", settings.dtype))
         half = "bfloat16" if has_bfloat16 else "float16"
@@ -34,5 +36,5 @@ class Hardware:
         if dtypes[0] not in ("float32", "float16", half):
             raise InvalidSettings(f"the dtype {dtype} cannot be used here: try {half} or float32")
         if cuda:
-            return cls("cuda", *dtypes, 256, decoders, 512, 32, decoders + 4, 32, 64)
-        return cls("cpu", *dtypes, 16, decoders, 16, 4, 3, 2, 2)
+            return cls("cuda", *dtypes, cores, 256, decoders, 512, 32, decoders + 4, 32, 64)
+        return cls("cpu", *dtypes, cores, 16, decoders, 16, 4, 3, 2, 2)

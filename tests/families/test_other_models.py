@@ -33,7 +33,9 @@ def ask(video, times, text="Describe it."):
 
 def test_nemotron_gets_true_times_and_prunes(engine, tmp_path):
     folder = random_families.nemotron_vl(tmp_path / "model")
-    with loaded(folder, "vision", engine, tmp_path, load_format="dummy") as nemotron:
+    with loaded(
+        folder, "vision", engine, tmp_path, load_format="dummy", dtype="bfloat16"
+    ) as nemotron:
         _, kept, raw = ask(nemotron, [600.0, 601.0, 645.5, 646.5], "Is <image> or <video> text?")
         prompt = nemotron.model.text_of(raw.prompt_token_ids)
     assert raw.prompt_token_ids.count(1023) == kept == 8

@@ -64,8 +64,8 @@ def _no_gpu() -> Finding:
 
 
 def _vllm(settings: Settings, cuda: bool) -> Finding:
-    if settings.engine == "transformers" or (settings.engine == "auto" and not cuda):
-        return Finding("vllm", "skipped", "a worker here uses the transformers engine")
+    if settings.engine != "vllm" and not (settings.engine == "auto" and cuda):
+        return Finding("vllm", "skipped", "a worker here uses another engine")
     try:
         version = importlib.metadata.version("vllm")
     except importlib.metadata.PackageNotFoundError:

@@ -89,6 +89,7 @@ class Generator:
     rules: TimestampRules | None = None  # set for Whisper, which takes the native route
     reuses_prefixes: bool = False
     native: Video | Speech | None = None
+    converted: Path | None = None  # Whisper for CTranslate2
 
 
 class Engine(Protocol):

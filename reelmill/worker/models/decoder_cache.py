@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import copy
 import json
-import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from filelock import FileLock
 from safetensors.torch import save_file
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
+from reelmill.worker.models.preparing import prepared
 
 LAYOUT = 1  # part of the folder's name; raise it when what we write changes
 SHARD_BYTES = 2 << 30
@@ -31,27 +29,8 @@ class DecoderKeys(NamedTuple):
 def extracted_decoder(
     checkpoint: Checkpoint, config: Any, keys: DecoderKeys, stop_ids: tuple[int, ...], cache: Path
 ) -> Path:
-    """The folder appears whole or not at all, and only one worker at a time writes it."""
     folder = cache / f"decoder-{LAYOUT}-{checkpoint.revision}"
-    draft = folder.with_suffix(".draft")
-    if folder.exists():
-        return folder
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            if not folder.exists():
-                shutil.rmtree(draft, ignore_errors=True)  # left by a crash
-                draft.mkdir()
-                _write(checkpoint, config, keys, stop_ids, draft)
-                for path in draft.iterdir():
-                    with path.open("rb") as file:
-                        os.fsync(file.fileno())
-                draft.rename(folder)
-    except OSError as error:
-        raise ModelError(
-            f"the decoder of {checkpoint.name} cannot be written to {cache}: {error}"
-        ) from None
-    return folder
+    return prepared(folder, lambda draft: _write(checkpoint, config, keys, stop_ids, draft))
 
 
 def _write(

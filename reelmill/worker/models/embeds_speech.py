@@ -21,6 +21,7 @@ MAX_INSTRUCTION_TOKENS = 1024
 
 class EmbedsSpeech(EmbedsAdapter):
     role = "speech"
+    longest_window = 8192
 
     def load_encoder(self) -> Callable[[Sequence[np.ndarray]], list[torch.Tensor]]:
         """It gives each clip's rows, on the CPU."""

@@ -43,7 +43,7 @@ async def load_models(settings: Settings, tasks: set[str]) -> Models:
     if cuda:
         # An encoder gives up the GIL at every launch, and by default waits 5 ms to get it back.
         sys.setswitchinterval(0.0002)
-    settings = replace(settings, engine=_engine_kind(settings, hardware))
+    settings = with_engine_chosen(settings, hardware)
     adapters: list[Any] = [
         adapter_for(name, role, hardware, settings)
         for role, name in chosen_models(settings, tasks, hardware.device).items()
@@ -69,20 +69,25 @@ def chosen_models(settings: Settings, tasks: set[str], device: str) -> dict[str,
 def adapter_for(name: str, role: str, hardware: Hardware, settings: Settings) -> Adapter:
     checkpoint = Checkpoint.find(name, settings)
     family = family_of(checkpoint, role)
-    if family.needs_vllm and settings.engine == "transformers":
+    if family.needs_vllm and settings.engine != "vllm":
         raise ModelError(f"{name} runs only in vLLM: install it, and set REELMILL_ENGINE=vllm")
     return family(checkpoint, hardware, settings)
 
 
-def _engine_kind(settings: Settings, hardware: Hardware) -> str:
-    installed = importlib.util.find_spec("vllm") is not None
-    if settings.engine == "vllm" and not installed:
+def with_engine_chosen(settings: Settings, hardware: Hardware) -> Settings:
+    """CTranslate2 runs Whisper alone, and leaves any other model to transformers."""
+    kind, cuda = settings.engine, hardware.device == "cuda"
+    if kind == "auto":
+        kind = "vllm" if cuda else "ctranslate2" if settings.dtype == "auto" else "transformers"
+        return replace(settings, engine=kind if importlib.util.find_spec(kind) else "transformers")
+    if importlib.util.find_spec(kind) is None:
+        remedy = '".[vllm]"' if kind == "vllm" else kind
         raise InvalidSettings(
-            'REELMILL_ENGINE is vllm, which is not installed: pip install ".[vllm]"'
+            f"REELMILL_ENGINE is {kind}, which is not installed: pip install {remedy}"
         )
-    if settings.engine != "auto":
-        return settings.engine
-    return "vllm" if installed and hardware.device == "cuda" else "transformers"
+    if kind == "ctranslate2" and cuda:
+        raise InvalidSettings("REELMILL_ENGINE is ctranslate2, which is for machines without a GPU")
+    return settings
 
 
 def _allowances(adapters: list[Adapter], settings: Settings, hardware: Hardware) -> list[Allowance]:
@@ -108,6 +113,10 @@ def start_engine(
         from reelmill.worker.engines.vllm_engine import VllmEngine
 
         return VllmEngine(generator, hardware, allowance, settings)
+    if generator.converted:
+        from reelmill.worker.engines.ctranslate2_engine import CTranslate2Engine
+
+        return CTranslate2Engine(generator, generator.converted, hardware)
     if generator.native:
         from reelmill.worker.engines.transformers_video import TransformersVideoEngine
 

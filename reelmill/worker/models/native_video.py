@@ -65,14 +65,14 @@ class NativeVideo(Vision):
         super().start(engine)
         blank = torch.zeros(1, self.side**2 * 3, dtype=torch.uint8)
         shots = [Shot(LATE + number, blank) for number in range(64)]
+        prompts = [self.prompt(shots[:frames], 1, "") for frames in (0, 1, 32, 64)]
         try:
-            bare, one, some, more = (
-                engine.measure(self.prompt(shots[:frames], 1, "")) for frames in (0, 1, 32, 64)
-            )
+            bare, one, some, more = map(engine.measure, prompts)
         except Exception as error:
             raise ModelError(f"{self.name} does not take a video: {error}") from None
         self.window = self.engine_window - (one - bare)  # the first frame is never pruned
-        self.cells = self.cells or math.ceil((more - some) / 32)
+        words = len(prompts[3].ids) - len(prompts[2].ids)
+        self.cells = self.cells or math.ceil((more - some - words) / 32)
         most = max((more - some) / 32, (more - bare) / 64)
         self._frame_tokens = math.ceil(max(most, self.window / (MOST_FRAMES - self.group)))
 

@@ -19,6 +19,7 @@ from reelmill.worker.hardware import Hardware
 from reelmill.worker.media.messages import RATE
 from reelmill.worker.models.adapter import Adapter
 from reelmill.worker.models.checkpoint import Checkpoint
+from reelmill.worker.models.preparing import prepared
 from reelmill.worker.models.protocol import Heard, Listening, Phrase, token_budget
 
 STAMP_SECONDS = 0.02
@@ -30,6 +31,8 @@ class Whisper(Adapter):
     def __init__(self, checkpoint: Checkpoint, hardware: Hardware, settings: Settings) -> None:
         super().__init__(checkpoint, hardware, settings)
         generation, control = checkpoint.json("generation_config.json"), self.vocabulary.control
+        self._in_int8 = settings.engine == "ctranslate2"
+        self.revision += "-int8" * self._in_int8
         self._window = self.config.max_target_positions
         self._languages = {
             tag.strip("<|>"): id for tag, id in generation.get("lang_to_id", {}).items()
@@ -51,7 +54,13 @@ class Whisper(Adapter):
         return Footprint(self.name, 0, self.checkpoint.loaded_bytes(size, ""), cache, 256)
 
     def generator(self, cache: Path) -> Generator:
-        return Generator(self.checkpoint.folder, self._window, (self._rules.end,), self._rules)
+        folder, converted = self.checkpoint.folder, None
+        if self._in_int8:
+            from reelmill.worker.engines.ctranslate2_engine import convert
+
+            target = cache / f"ctranslate2-1-{self.checkpoint.revision}"
+            converted = prepared(target, lambda draft: convert(folder, draft))
+        return Generator(folder, self._window, (self._rules.end,), self._rules, converted=converted)
 
     def check(self, spec: JobSpec) -> str | None:
         context = self._context(
