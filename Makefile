@@ -1,4 +1,6 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
+# Set-up compiles nothing ahead, since most of what it installs is never imported.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all test-gpu lint
 

@@ -15,6 +15,7 @@ for name in [name for name in os.environ if name.startswith(("REELMILL_", "AWS_"
 os.environ.update(LOOPBACK_ONLY)
 if not has_cuda():
     os.environ["TRITON_INTERPRET"] = "1"
+    os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")  # or it leaves a core idle
 
 hypothesis.settings.register_profile(
     "reelmill", deadline=None, suppress_health_check=list(hypothesis.HealthCheck)

@@ -14,7 +14,11 @@ from reelmill.worker.models.loading import adapter_for, start_engine
 from tests.needs import has_cuda, need_module
 
 # An engine and a device. A machine has either vLLM's CPU build or its GPU build.
-ENGINES = ["transformers-cpu", "vllm-cpu", pytest.param("vllm-cuda", marks=pytest.mark.gpu)]
+VLLM = [
+    pytest.param("vllm-cpu", marks=pytest.mark.slow),
+    pytest.param("vllm-cuda", marks=pytest.mark.gpu),
+]
+ENGINES = ["transformers-cpu", *VLLM]
 
 
 @dataclasses.dataclass

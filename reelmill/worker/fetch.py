@@ -32,7 +32,8 @@ async def fetched(attempt: Attempt, settings: Settings, scratch: Path) -> AsyncI
     fetch = _Fetch(attempt, settings, scratch / secrets.token_hex(8))
     try:
         with attempt.timing("fetch"):
-            await asyncio.to_thread(fetch.run)
+            if not fetch.is_at_hand():  # a hand-over to a thread costs more than this look
+                await asyncio.to_thread(fetch.run)
         attempt.result.input.version = attempt.result.input.version or attempt.content
         try:
             yield
@@ -52,6 +53,20 @@ class _Fetch:
         self._source: Source = attempt.record.order.source
         self.abandoned, self.may_download = threading.Event(), False
 
+    def is_at_hand(self) -> bool:
+        """Whether the input is a local file that is as it was accepted. Then it needs no `run`."""
+        source = self._source
+        if source.stored or not source.version or not (source.location or "").startswith("file:"):
+            return False
+        path = _path_of(source.location or "")
+        with contextlib.suppress(OSError):
+            if pinning.stamp_of(status := path.stat()) == source.stamp:
+                self._check_size(status.st_size)
+                self._stamp = source.stamp
+                self._attempt.path, self._attempt.content = path, source.version
+                return True
+        return False
+
     def run(self) -> None:
         attempt, source = self._attempt, self._source
         try:
@@ -69,7 +84,7 @@ class _Fetch:
                     "REELMILL_STORE must name the same place for producers and workers.",
                 )
             elif source.location.startswith("file:"):
-                self._open_file(Path(os.fsdecode(unquote_to_bytes(urlsplit(source.location).path))))
+                self._open_file(_path_of(source.location))
             elif source.location.startswith("s3:"):
                 self._get_object(source.location)
             else:
@@ -176,3 +191,7 @@ class _Fetch:
 
     def _changed(self) -> JobError:
         return JobError("input_changed", f"{self._source.uri} changed after the job was accepted.")
+
+
+def _path_of(url: str) -> Path:
+    return Path(os.fsdecode(unquote_to_bytes(urlsplit(url).path)))

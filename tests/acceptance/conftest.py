@@ -28,6 +28,13 @@ def serve(engine, command, redis_server, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def worker(redis_server, tmp_path_factory):
+    """On the engine that this machine's users would get."""
+    with serve("auto", ["reelmill", "worker"], redis_server, tmp_path_factory) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def transformers_worker(redis_server, tmp_path_factory):
     command = ["celery", "-A", "reelmill.worker", "worker", "--loglevel", "info"]
     with serve("transformers", command, redis_server, tmp_path_factory) as running:
         yield running

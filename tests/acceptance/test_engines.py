@@ -14,7 +14,7 @@ from tests.workers import Worker
 pytestmark = pytest.mark.models
 
 
-@pytest.fixture(params=["worker", "vllm_worker"], ids=["transformers", "vllm"])
+@pytest.fixture(params=["transformers_worker", "vllm_worker"], ids=["transformers", "vllm"])
 def client(request):
     return Client(settings=request.getfixturevalue(request.param).settings)
 

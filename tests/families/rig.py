@@ -14,12 +14,6 @@ from tests.in_process import assert_greedy, engine_kind
 from tests.recordings import write_video
 from tests.workers import Worker
 
-VLLM = [
-    pytest.param("vllm-cpu", marks=pytest.mark.slow),
-    pytest.param("vllm-cuda", marks=pytest.mark.gpu),
-]
-ENGINES = ["transformers-cpu", *VLLM]
-
 
 @contextlib.contextmanager
 def serving(engine, home, redis_server, speech, vision, **changes):

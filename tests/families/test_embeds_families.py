@@ -5,7 +5,8 @@ import pytest
 import transformers
 
 from tests import random_families
-from tests.families.rig import ENGINES, assert_as_transformers, blocks, serving
+from tests.families.rig import assert_as_transformers, blocks, serving
+from tests.in_process import ENGINES
 from tests.media.reading import read
 from tests.recordings import speech, write_sound
 

@@ -9,8 +9,7 @@ from reelmill.tasks.spec import Sampling
 from reelmill.worker.engines.protocol import EngineDied, Request
 from reelmill.worker.models.protocol import Shot
 from tests import random_families
-from tests.families.rig import VLLM
-from tests.in_process import loaded
+from tests.in_process import VLLM, loaded
 
 VISION_START, VISION_END, VIDEO = 1020, 1021, 1023
 SHOTS = [

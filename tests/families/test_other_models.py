@@ -13,8 +13,8 @@ from reelmill.worker.engines.protocol import Request
 from reelmill.worker.models import families
 from reelmill.worker.models.protocol import Listening, Shot
 from tests import random_families
-from tests.families.rig import VLLM, assert_as_transformers
-from tests.in_process import loaded
+from tests.families.rig import assert_as_transformers
+from tests.in_process import VLLM, loaded
 from tests.recordings import speech
 
 pytestmark = pytest.mark.parametrize("engine", VLLM)

@@ -9,8 +9,8 @@ from reelmill.tasks.spec import Sampling
 from reelmill.worker.engines.protocol import Request
 from reelmill.worker.models.protocol import Shot
 from tests import random_families
-from tests.families.rig import ENGINES, VLLM, assert_as_transformers, blocks, serving
-from tests.in_process import loaded
+from tests.families.rig import assert_as_transformers, blocks, serving
+from tests.in_process import ENGINES, VLLM, loaded
 
 QUESTION = "Describe it."
 GRID = {3: 196, 2.5: 256}  # tokens for two frames
