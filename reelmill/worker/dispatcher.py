@@ -9,7 +9,6 @@ import contextvars
 import functools
 import logging
 import random
-import secrets
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -21,6 +20,7 @@ from reelmill.tasks.errors import JobError, PassingFault, Unavailable
 from reelmill.tasks.fleet import Presence
 from reelmill.tasks.ledger import Ending, Lease, Ledger
 from reelmill.tasks.logs import current_job
+from reelmill.tasks.nonce import nonce
 from reelmill.tasks.order import Record, job_folder
 from reelmill.tasks.result import Models, Result
 from reelmill.tasks.settings import Settings
@@ -100,7 +100,7 @@ class Dispatcher:
         self._run(self._pipeline.close())
 
     async def _attend(self, job_id: str) -> None:
-        record = await self._claims.ask((job_id, secrets.token_hex(8)))
+        record = await self._claims.ask((job_id, nonce()))
         if record is None:
             return
         lease, attempt = Lease(job_id, record.attempt), Attempt(record, self._store)

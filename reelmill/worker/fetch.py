@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import hashlib
 import os
-import secrets
 import stat
 import threading
 from collections.abc import AsyncIterator, Iterable
@@ -17,6 +16,7 @@ import httpx
 
 from reelmill.tasks import pinning
 from reelmill.tasks.errors import JobError, PassingFault, Unavailable
+from reelmill.tasks.nonce import nonce
 from reelmill.tasks.order import Source, input_key
 from reelmill.tasks.outbound import Outbound
 from reelmill.tasks.redaction import redact
@@ -29,7 +29,7 @@ CHUNK = 1 << 20
 @contextlib.asynccontextmanager
 async def fetched(attempt: Attempt, settings: Settings, scratch: Path) -> AsyncIterator[None]:
     """Sets the attempt's `path` and `content`, and checks on leaving that the file stayed put."""
-    fetch = _Fetch(attempt, settings, scratch / secrets.token_hex(8))
+    fetch = _Fetch(attempt, settings, scratch / nonce())
     try:
         with attempt.timing("fetch"):
             if not fetch.is_at_hand():  # a hand-over to a thread costs more than this look

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from reelmill.tasks.errors import Unavailable
+from reelmill.tasks.nonce import nonce
 from reelmill.tasks.stores.entry import Entry
 
 
@@ -76,7 +76,7 @@ class FolderStore:
 
     def _write(self, key: str, stream: BinaryIO, replace: bool) -> bool:
         target = self._path(key)
-        draft = target.with_name(f".{secrets.token_hex(8)}.part")
+        draft = target.with_name(f".{nonce()}.part")
         with self._disk():
             self._make_folder(target.parent)
             try:
