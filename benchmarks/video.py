@@ -8,7 +8,7 @@ to stored results, and the worker's memory of recordings is switched off.
 import concurrent.futures
 import itertools
 import json
-import sys
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -41,29 +41,30 @@ def seconds_a_job(client, path, jobs, **options):
     return (time.perf_counter() - began) / jobs, results[-1]
 
 
+def on_a_gpu(client, path, options):
+    """As many jobs as take about 30 s."""
+    jobs = int(34 / seconds_a_job(client, path, 24, **options)[0]) * 5 // 4
+    with gpu_busy() as busy:
+        seconds, result = seconds_a_job(client, path, jobs, **options)
+    return result.usage.frames_sampled / seconds, busy[0]
+
+
+def on_a_cpu(client, path, all_options):
+    """The modes take turns, and each counts its median, since a shared machine's pace drifts."""
+    rounds = [[seconds_a_job(client, path, 1, **each) for each in all_options] for _ in range(3)]
+    return [
+        (statistics.median(result.usage.frames_sampled / seconds for seconds, result in runs), "")
+        for runs in zip(*rounds, strict=True)
+    ]
+
+
 def pruning_rows(client, path, gpu):
-    """On a GPU each mode gets as many jobs as take about 30 s."""
-    rows = []
-    for rate, by in MODES:
-        options, jobs, busy = {"prune": rate, "prune_by": by}, 2, [""]
-        if gpu:
-            jobs = int(34 / seconds_a_job(client, path, 24, **options)[0]) * 5 // 4
-            with gpu_busy() as busy:
-                seconds, result = seconds_a_job(client, path, jobs, **options)
-        else:
-            seconds, result = seconds_a_job(client, path, jobs, **options)
-        frames = result.usage.frames_sampled / seconds
-        rows.append(
-            [
-                f"{by}, {rate}" if rate else "none",
-                frames,
-                frames / (rows[0][1] if rows else frames),
-                seconds * jobs,
-                busy[0],
-            ]
-        )
-        print(rows[-1], result.timings, file=sys.stderr)
-    return rows
+    modes = [{"prune": rate, "prune_by": by} for rate, by in MODES]
+    found = [on_a_gpu(client, path, m) for m in modes] if gpu else on_a_cpu(client, path, modes)
+    return [
+        [f"{by}, {rate}" if rate else "none", frames, frames / found[0][0], busy]
+        for (rate, by), (frames, busy) in zip(MODES, found, strict=True)
+    ]
 
 
 def still_rows(client, path, jobs):
@@ -127,7 +128,7 @@ def main(folder):
             headings,
             still_rows(client, room, 8 if gpu else 1),
         )
-        headings = ["pruning", "frames/s", "speed-up", "measured s", "GPU busy %"]
+        headings = ["pruning", "frames/s", "speed-up", "GPU busy %"]
         print_table(
             f"Moving footage at 30 frames a second: {where}",
             headings,
