@@ -13,7 +13,6 @@ import time
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from benchmarks.table import print_table
 from reelmill.kernels import evs
@@ -27,19 +26,16 @@ from tests.needs import MEDIA
 
 FRAMES, ANSWER_TOKENS = 8, 20
 MODES = [("none", 0), ("embeddings", 0.5), ("embeddings", 0.75), ("pixels", 0.5), ("pixels", 0.75)]
-MODES += [("pixels", "auto"), ("mean change", 0.5), ("random", 0.5), ("random", 0.75)]
+MODES += [("pixels", "auto"), ("random", 0.5)]
 SPELLINGS = {"1": "one", "3": "three", "4": "four", "outdoors": "outdoor", "colour": "color"}
 SPELLINGS |= {"animation": "animat", "wood": "wooden", "mouse": "mice"}
 
 
 def mask_of(model, frames, by, rate):
-    """`mean change` and `random` are baselines for `pixels`, and go through the same tower."""
+    """`random` is the baseline for `pixels`, and goes through the same tower."""
     if by in ("none", "pixels"):
         return model.cells_to_encode(frames, Pruning(rate, "pixels"))
     scores = torch.rand(len(frames), model.cells, generator=torch.Generator().manual_seed(0))
-    if by == "mean change":
-        change = frames.float().diff(dim=0).abs().mean(-1)
-        scores[1:] = F.adaptive_avg_pool2d(change, model.tower.grid).flatten(1)
     scores[0] = torch.inf
     return evs.reference.select(scores, evs.kept_count(len(frames), model.cells, rate))
 
@@ -96,7 +92,7 @@ def plot(rows, path):
     for axes, column, label in ((left, 2, "right answers"), (right, 3, "KL from unpruned, nats")):
         for number, row in enumerate(rows):
             ours = row[0].startswith(("none", "pixels", "embeddings"))
-            marker = "osD^v*xP+"[number]
+            marker = "osD^v*x"[number]
             axes.plot(row[4], row[column], marker, c=f"C{number}" if ours else "grey", label=row[0])
         axes.set(xlabel="speed-up of encoder and decoder", ylabel=label)
         axes.grid(alpha=0.2)
@@ -109,7 +105,8 @@ async def main():
     totals = collections.defaultdict(collections.Counter)
     with torch.inference_mode():
         for line in (MEDIA / "video" / "manifest.jsonl").read_text().splitlines():
-            await measure(models.vision, json.loads(line), totals)
+            await measure(models.vision, clip := json.loads(line), totals)
+            print("measured", clip["file"], file=sys.stderr)
     await models.close()
     none = totals[MODES[0]]
     rows = [

@@ -32,12 +32,17 @@ def work_on_each(gpus: str, settings: Settings, quiet: bool) -> None:
             variables = shared | {"CUDA_VISIBLE_DEVICES": cards, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
             start = functools.partial(worker_process, settings, quiet, variables)
             workers.append(stack.enter_context(Kept("worker", start)))
-        stack.callback(lambda: [each.process.terminate() for each in workers])  # to drain together
+        stack.callback(_drain_together, workers)
         while not all(worker.keeps_failing for worker in workers):
             for worker in workers:
                 worker.tend()
             time.sleep(0.1)
         raise click.ClickException("no card's worker keeps running; try `reelmill doctor`")
+
+
+def _drain_together(workers: list[Kept]) -> None:
+    for worker in workers:
+        worker.process.terminate()
 
 
 def _groups(gpus: str, size: int) -> list[str]:
