@@ -130,6 +130,7 @@ class _Life:
     def stop(self, sender: Any, **_: Any) -> None:
         if self._dispatcher and sender.app is self._app:
             self._dispatcher.close()
+            gc.unfreeze()  # or Triton reports its frozen objects as leaks at exit
             if self._dispatcher.broken:
                 raise SystemExit(f"Error: {self._dispatcher.broken}")
 
