@@ -28,7 +28,9 @@ COMMANDS = {
     "doctor": "doctor",
     "completion": "completion",
 }
-_ASK_THE_DOCTOR = "`reelmill doctor` says how to mend this."
+_ASK_THE_DOCTOR = (
+    "If you use `reelmill up`, start it. Otherwise `reelmill doctor` says how to mend this."
+)
 
 
 class WrongCall(click.ClickException):

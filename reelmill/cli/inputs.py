@@ -126,7 +126,10 @@ def _objects_of(fields: Fields, store: str | None) -> Iterator[Fields]:
 
 def _say_passed_over(address: str, count: int) -> None:
     if count:
-        click.echo(f"{address}: passed over {count} files that are not recordings", err=True)
+        what = (
+            "1 file that is no recording" if count == 1 else f"{count} files that are no recordings"
+        )
+        click.echo(f"{address}: passed over {what}", err=True)
 
 
 def _walk(folder: Path, out: Path | None, seen: set[Path]) -> Iterator[Path]:

@@ -66,6 +66,8 @@ def result(id: str, format: str, wait: bool) -> None:
     reelmill result 01a2...9e --wait
     reelmill result 01a2...9e --format srt > talk.srt
     """
+    if _is_batch(_desk(), id):
+        raise click.ClickException(f"{id} is a batch: try `reelmill export {id} --to DIR`")
     outcome = Client().job(id).wait() if wait else _desk().result(id)
     print_problems(outcome)
     print_result(outcome, format)
@@ -81,9 +83,12 @@ def cancel(id: str) -> None:
     reelmill cancel 01a2...9e
     """
     desk = _desk()
-    click.echo(
-        f"cancelled {desk.cancel_batch(id)}" if _is_batch(desk, id) else desk.cancel(id).status
-    )
+    if _is_batch(desk, id):
+        click.echo(f"cancelled {desk.cancel_batch(id)}")
+        return
+    click.echo(state := desk.cancel(id).status)
+    if state != Status.CANCELLED:
+        click.echo("The job had already ended, so nothing was cancelled.", err=True)
 
 
 @click.command()

@@ -25,7 +25,7 @@ def _rate(text: str) -> float | str:
 
 def _json_file(name: str) -> Any:
     try:
-        return json.loads(Path(name).read_bytes())
+        return json.loads(name if name.lstrip().startswith("{") else Path(name).read_bytes())
     except OSError as error:
         raise ValueError(f"{name}: {error.strerror}") from None
 
@@ -55,7 +55,7 @@ _JOB_OPTIONS = [
     _option("--prune-by", type=click.Choice(["embeddings", "pixels"]), help="What is compared."),
     _option("--fps", type=float, help="Frames sampled per second. Default: 1."),
     _option(
-        "--schema", type=_json_file, metavar="FILE", help="A JSON Schema for the answer.",
+        "--schema", type=_json_file, metavar="FILE", help="The answer's JSON Schema, or its file.",
         shell_complete=ANY_PATH.shell_complete,
     ),
     _option("--max-tokens", type=int, help="Longest answer, or longest text of a speech window."),

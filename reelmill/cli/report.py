@@ -39,6 +39,8 @@ def print_problems(result: Result) -> None:
     if result.status != Status.SUCCEEDED:
         why = f"{result.error.code}: {result.error.message}" if result.error else result.status
         click.echo(plain(f"{result.key}: {why}"), err=True)
+    elif result.task == "transcribe" and not result.usage.windows and not result.text:
+        click.echo(plain(f"{result.key}: no speech was found"), err=True)
 
 
 class Report:

@@ -163,6 +163,14 @@ def test_favoured_tokens_gain_on_the_others(smol):
     assert np.isin(biased, favoured).mean() > 0.7 > np.isin(plain, favoured).mean()
 
 
+def test_a_request_ends_soon_after_its_condition_holds(smol):
+    prompt, endless = prompt_of(smol, 16, 2), Sampling(presence_penalty=-2)
+    request = Request(prompt, endless, 1800, until=lambda ids: len(ids) >= 3)
+    done = smol.run(smol.model.engine.generate(request))
+    assert 3 <= len(done.ids) < 900 and not done.cut_off
+    assert done.ids[:3] == smol.run(smol.model.engine.generate(Request(prompt, endless, 3))).ids
+
+
 def test_a_seed_makes_sampling_repeatable(smol):
     prompt = prompt_of(smol, 12, 2)
     requests = [

@@ -169,6 +169,8 @@ class Inquiry:
         request = await self._request(shots, seconds, text, sampling, limit, opening)
         keep_raw = "raw" in spec.artifacts
         request = replace(request, schema=spec.schema, keep_raw=keep_raw, favoured=favoured)
+        if opening and not keep_raw:
+            request = replace(request, until=self._past_first_sentence)
         done = await self._generate(request)
         self._attempt.result.usage.output_tokens += len(done.ids)
         return self._first_sentence(done) if opening else done
@@ -176,9 +178,12 @@ class Inquiry:
     def _first_sentence(self, done: Completion) -> Completion:
         """What follows the answer to a closed question only repeats the favoured words."""
         for length in range(1, len(done.ids)):
-            if wording.ends_sentence(self._model.text_of(done.ids[: length + 1])):
+            if self._past_first_sentence(done.ids[: length + 1]):
                 return replace(done, ids=done.ids[:length], cut_off=False)
         return done
+
+    def _past_first_sentence(self, ids: list[int]) -> bool:
+        return wording.ends_sentence(self._model.text_of(ids))
 
     async def _request(
         self,

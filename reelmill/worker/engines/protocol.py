@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -56,6 +56,7 @@ class Request:
     salt: str | None = None  # requests with different salts share no cached prefix
     keep_raw: bool = False
     favoured: Sequence[int] = ()  # their logits gain FAVOUR
+    until: Callable[[list[int]], bool] | None = None  # ends the output once it holds
 
 
 @dataclass(frozen=True)

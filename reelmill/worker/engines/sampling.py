@@ -61,6 +61,7 @@ class Sampler:
             self.output.append(token)
             if self._grammar:
                 self._grammar.consume_token(token)
+            self.stopped = bool(self._request.until and self._request.until(self.output))
         return token
 
     def _draw(self, logits: torch.Tensor) -> int:

@@ -81,15 +81,17 @@ class VllmEngine:
                     parsed = parse_model_prompt(self._llm.model_config, prompt)
                     (prompt,) = await self._llm.renderer.render_cmpl_async([parsed])
                 params, name = self._params(request), uuid.uuid4().hex
-                async for raw in self._llm.generate(prompt, params, name):
-                    output = raw.outputs[0]
+                async with contextlib.aclosing(self._llm.generate(prompt, params, name)) as steps:
+                    async for raw in steps:
+                        ids = list((output := raw.outputs[0]).token_ids)
+                        if request.until and not raw.finished and request.until(ids):
+                            return Completion(ids, cut_off=False)  # leaving aborts the request
         except EngineDeadError:
             raise EngineDied from None
         except (ValueError, VLLMValidationError) as error:
             raise JobError("unsupported_option", f"vLLM refused the request: {error}") from error
         if output.finish_reason not in ("stop", "length"):
             raise RuntimeError(f"vLLM ended the request with {output.finish_reason!r}")
-        ids = list(output.token_ids)
         stopped = bool(ids) and ids[-1] in self._generator.stop_ids
         cut_off = output.finish_reason == "length" and not stopped
         return Completion(ids[:-1] if stopped else ids, cut_off, raw if request.keep_raw else None)
@@ -136,7 +138,7 @@ class VllmEngine:
             stop_token_ids=list(self._generator.stop_ids),
             structured_outputs=StructuredOutputsParams(json=schema) if schema else None,
             detokenize=request.keep_raw,
-            output_kind=RequestOutputKind.FINAL_ONLY,
+            output_kind=RequestOutputKind["CUMULATIVE" if request.until else "FINAL_ONLY"],
             extra_args={"reelmill": ours},
         )
 

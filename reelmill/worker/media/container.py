@@ -47,9 +47,11 @@ def opened(reading: Reading, alive: Callable[[], None]) -> Iterator[Media]:
         except (av.FFmpegError, ValueError) as error:
             _refuse_excess(complaints, reading)
             reason = "it is empty" if not file.seek(0, 2) else getattr(error, "strerror", error)
-            raise JobError(
-                "unreadable_media", f"This is not a media file that can be read: {reason}."
-            ) from None
+            advice = (
+                " A text file needs a prompt." if reading.what == "speech" and file.tell() else ""
+            )
+            message = f"This is not a media file that can be read: {reason}.{advice}"
+            raise JobError("unreadable_media", message) from None
         with container:
             _refuse_excess(complaints, reading, len(container.streams))
             yield Media(container, reading, alive, complaints)

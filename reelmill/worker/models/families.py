@@ -43,7 +43,7 @@ def family_of(checkpoint: Checkpoint, role: str) -> type[Adapter]:
     if family:
         reason = f"it is for {family.role}"
     elif importlib.util.find_spec("vllm") is None:
-        reason = "vLLM, which may serve it, is not installed"
+        reason = "it has no adapter, and other speech or video models need vLLM"
     else:
         from reelmill.worker.engines.vllm_models import objection
 

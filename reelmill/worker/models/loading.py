@@ -20,6 +20,7 @@ from reelmill.worker.models.adapter import Adapter
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
 from reelmill.worker.models.families import family_of
 from reelmill.worker.models.protocol import Models
+from reelmill.worker.models.whisper import Whisper
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,8 @@ async def load_models(settings: Settings, tasks: set[str]) -> Models:
     ]
     # In turn: each engine looks at the card's free memory as it starts.
     for adapter, allowance in zip(adapters, _allowances(adapters, settings, hardware), strict=True):
-        facts = {"model": adapter.name, "engine": settings.engine}
+        left_out = settings.engine == "ctranslate2" and not isinstance(adapter, Whisper)
+        facts = {"model": adapter.name, "engine": "transformers" if left_out else settings.engine}
         log.info(
             "model.loading", extra=facts | {"cache_gib": round(allowance.cache_bytes / GIB, 1)}
         )
