@@ -10,7 +10,7 @@ demo:
 
 test:
 	@scripts/setup test
-	.venv/bin/pytest -m "not slow"
+	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
 
 test-all:
 	@scripts/setup test

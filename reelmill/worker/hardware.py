@@ -14,7 +14,6 @@ class Hardware:
     device: str  # cpu or cuda
     dtype: str
     wide_dtype: str  # for a model that overflows in float16
-    cores: int
     jobs: int  # in flight
     decoders: int  # children that may start on a file at once
     speech_windows: int  # of all jobs, between the decoder and the engine's answer; 2 MiB each
@@ -36,5 +35,5 @@ class Hardware:
         if dtypes[0] not in ("float32", "float16", half):
             raise InvalidSettings(f"the dtype {dtype} cannot be used here: try {half} or float32")
         if cuda:
-            return cls("cuda", *dtypes, cores, 256, decoders, 512, 32, decoders + 4, 32, 64)
-        return cls("cpu", *dtypes, cores, 16, decoders, 16, 4, 3, 2, 2)
+            return cls("cuda", *dtypes, 256, decoders, 512, 32, decoders + 4, 32, 64)
+        return cls("cpu", *dtypes, 16, decoders, 16, 4, 3, 2, 2)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import ctranslate2
 import numpy as np
+import torch
 import transformers
 
 from reelmill.worker.batcher import Batcher, Ticket, check_wanted
@@ -35,7 +36,7 @@ class CTranslate2Engine:
         assert generator.rules
         self._generator, self._rules, self._hardware = generator, generator.rules, hardware
         self._model = ctranslate2.models.Whisper(
-            str(converted), compute_type="int8", intra_threads=hardware.cores
+            str(converted), compute_type="int8", intra_threads=torch.get_num_threads()
         )
         self._features = transformers.WhisperFeatureExtractor.from_pretrained(generator.folder)
         self._tokenizer = transformers.WhisperTokenizer.from_pretrained(generator.folder)
