@@ -13,7 +13,7 @@ from reelmill.worker.engines.gpu_split import ENCODER_WORKING_BYTES, Footprint
 from reelmill.worker.engines.protocol import Engine, Generator, Prompt, Request, Speech
 from reelmill.worker.media.messages import RATE
 from reelmill.worker.models.adapter import Adapter
-from reelmill.worker.models.protocol import Heard, Listening, Phrase, token_budget
+from reelmill.worker.models.protocol import Heard, Listening, Phrase, primary_language, token_budget
 
 
 class NativeSpeech(Adapter):
@@ -39,7 +39,7 @@ class NativeSpeech(Adapter):
             raise JobError("unsupported_option", message)
         if spec.language is None or spec.language.lower() == "auto":
             return None
-        code = spec.language.lower().replace("_", "-").partition("-")[0]
+        code = primary_language(spec.language)
         if code not in self._wording.languages:
             message = f"{self.name} does not know the language {spec.language!r}."
             raise JobError("unsupported_option", message)

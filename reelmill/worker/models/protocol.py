@@ -30,6 +30,11 @@ class Listening:
     timing: Timing
 
 
+def primary_language(tag: str) -> str:
+    """`de` for `de-AT` or `de_AT`."""
+    return tag.lower().replace("_", "-").partition("-")[0]
+
+
 def token_budget(sampling: Sampling, seconds: float) -> int:
     """More than any language needs for a clip so long, so that a loop ends early."""
     return sampling.max_tokens or 32 + int(16 * seconds)

@@ -21,7 +21,7 @@ from reelmill.worker.models.decoder_cache import DecoderKeys
 from reelmill.worker.models.embeds_speech import EmbedsSpeech
 from reelmill.worker.models.layers import Weights, packed_attention, to_host
 from reelmill.worker.models.log_mel import HOP, LogMel
-from reelmill.worker.models.protocol import Listening
+from reelmill.worker.models.protocol import Listening, primary_language
 from reelmill.worker.models.vocabulary import Piece
 
 SHORTEST = 8000  # samples; the model was trained on clips padded to this
@@ -117,7 +117,7 @@ class Qwen3Asr(EmbedsSpeech):
         return AudioEncoder(self.config.audio_config, weights)
 
     def language_code(self, given: str) -> str:
-        code = given.lower().replace("_", "-").partition("-")[0]
+        code = primary_language(given)
         if (code := CODES.get(code, code)) not in NAMES:
             message = f"{self.name} does not know the language {given!r}."
             raise JobError("unsupported_option", message)

@@ -20,7 +20,7 @@ from reelmill.worker.media.messages import RATE
 from reelmill.worker.models.adapter import Adapter
 from reelmill.worker.models.checkpoint import Checkpoint
 from reelmill.worker.models.preparing import prepared
-from reelmill.worker.models.protocol import Heard, Listening, Phrase, token_budget
+from reelmill.worker.models.protocol import Heard, Listening, Phrase, primary_language, token_budget
 
 STAMP_SECONDS = 0.02
 
@@ -73,7 +73,7 @@ class Whisper(Adapter):
             raise JobError("unsupported_option", message)
         if spec.language is None or spec.language.lower() == "auto":
             return None if self._languages else "en"
-        given = spec.language.lower().replace("_", "-").partition("-")[0]
+        given = primary_language(spec.language)
         if (code := TO_LANGUAGE_CODE.get(given, given)) not in (self._languages or ["en"]):
             raise JobError(
                 "unsupported_option", f"{self.name} does not know the language {spec.language!r}."
