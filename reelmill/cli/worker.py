@@ -11,7 +11,7 @@ from reelmill.tasks.settings import Settings
 
 
 def missing_worker_package() -> str | None:
-    names = ("torch", "transformers", "av", "onnxruntime", "silero_vad")
+    names = ("torch", "transformers", "av", "safetensors", "silero_vad")
     return next((name for name in names if importlib.util.find_spec(name) is None), None)
 
 
