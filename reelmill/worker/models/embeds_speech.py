@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from reelmill.worker.engines.protocol import Engine, Prompt, Request
 from reelmill.worker.media.messages import RATE
 from reelmill.worker.models.adapter import EmbedsAdapter
 from reelmill.worker.models.protocol import Heard, Listening, Phrase, token_budget
+from reelmill.worker.models.waves import Waves
 
 MAX_INSTRUCTION_TOKENS = 1024
 
@@ -22,6 +23,7 @@ MAX_INSTRUCTION_TOKENS = 1024
 class EmbedsSpeech(EmbedsAdapter):
     role = "speech"
     longest_window = 8192
+    wave_seconds: ClassVar[float] = 0  # see `Waves`; for an encoder that takes much of the card
 
     def load_encoder(self) -> Callable[[Sequence[np.ndarray]], list[torch.Tensor]]:
         """It gives each clip's rows, on the CPU."""
@@ -47,6 +49,7 @@ class EmbedsSpeech(EmbedsAdapter):
         self._batcher: Batcher[np.ndarray, torch.Tensor] = Batcher(
             "speech", self._encode, self.hardware.speech_batch
         )
+        self._waves = Waves(self.wave_seconds if self.hardware.device == "cuda" else 0)
 
     async def close(self) -> None:
         await self._batcher.close()
@@ -54,7 +57,7 @@ class EmbedsSpeech(EmbedsAdapter):
 
     def check(self, spec: JobSpec) -> str | None:
         prompt = spec.prompt if spec.resolved_task == "transcribe" else None
-        (count,) = self.vocabulary.count([self.instruction(prompt, spec.hints)])
+        count = len(self.vocabulary.encode(self.instruction(prompt, spec.hints)))
         if count > MAX_INSTRUCTION_TOKENS:
             message = (
                 f"The prompt and hints take {count} tokens; the limit is {MAX_INSTRUCTION_TOKENS}."
@@ -68,10 +71,10 @@ class EmbedsSpeech(EmbedsAdapter):
         return None
 
     async def hear(self, samples: np.ndarray, how: Listening) -> Heard:
-        with how.timing("encode"):
-            rows = await self._batcher.submit(samples)
-        prompt = self.prompt(rows, self.instruction(how.instruction, how.hints), how.language)
         seconds = len(samples) / RATE
+        with how.timing("encode"):
+            rows = await self._waves.join(self._batcher.submit(samples), seconds)
+        prompt = self.prompt(rows, self.instruction(how.instruction, how.hints), how.language)
         budget = min(token_budget(how.sampling, seconds), self.window - len(prompt.ids))
         with how.timing("generate"):
             done = await self.engine.generate(

@@ -16,11 +16,13 @@ from reelmill.kernels.rotary import rotate
 from reelmill.worker.engines.protocol import Prompt
 from reelmill.worker.models.decoder_cache import DecoderKeys
 from reelmill.worker.models.embeds_speech import EmbedsSpeech
+from reelmill.worker.models.graphs import Graphs
 from reelmill.worker.models.layers import Weights, to_host
 from reelmill.worker.models.log_mel import HOP, LogMel
 
 INSTRUCTION = "Please transcribe this audio into text"
 MERGED = 4  # encoder positions that make one row of the prompt
+CLIPS_AT_ONCE = 8
 _ATTENTION = [
     SDPBackend.CUDNN_ATTENTION,
     SDPBackend.FLASH_ATTENTION,
@@ -56,47 +58,50 @@ class AudioEncoder:
         speeds = 1 / audio.rope_parameters["rope_theta"] ** (torch.arange(0, turned, 2) / turned)
         angles = (torch.arange(1500)[:, None] * speeds).to(device)
         self._cos, self._sin = angles.cos(), angles.sin()
+        silence = self.features([np.zeros(HOP, np.float32)] * CLIPS_AT_ONCE)
+        with torch.inference_mode():
+            self._graphs = Graphs(self.tower, silence.to(tower["conv1.weight"].dtype))
 
     def __call__(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
-        """Each clip's rows, on the CPU."""
-        tower, projector = self._tower, self._projector
-        hidden = self.features(clips).to(tower["conv1.weight"].dtype)
-        hidden = F.gelu(F.conv1d(hidden, *tower.pair("conv1"), padding=1))
+        """Each clip's rows, on the CPU. One batch is staged while the one before it runs."""
+        projector, counts, real = self._projector, [rows_of(len(clip)) for clip in clips], []
+        for batch in self._graphs.batches(len(clips)):
+            merged = self._graphs(self.features(clips[batch]))
+            real.append(
+                torch.cat([rows[:n] for rows, n in zip(merged, counts[batch], strict=True)])
+            )
+        wide = self._projector_activation(projector.linear("linear_1", torch.cat(real)))
+        return list(to_host(projector.linear("linear_2", wide)).split(counts))
+
+    def tower(self, features: torch.Tensor) -> torch.Tensor:
+        """`[clips, 375, MERGED * width]`, padding included."""
+        tower, layers = self._tower, self._config.num_hidden_layers
+        hidden = F.gelu(F.conv1d(features, *tower.pair("conv1"), padding=1))
         hidden = F.gelu(F.conv1d(hidden, *tower.pair("conv2"), stride=2, padding=1))
         hidden = hidden.transpose(1, 2).contiguous()
-        with sdpa_kernel(_ATTENTION, set_priority=True):
-            for layer in range(self._config.num_hidden_layers):
-                self._layer(f"layers.{layer}", hidden)
-        counts = [rows_of(len(clip)) for clip in clips]
-        real = torch.cat(
-            [clip[: count * MERGED] for clip, count in zip(hidden, counts, strict=True)]
-        )
-        merged = tower.norm("norm", real).view(sum(counts), -1)
-        rows = projector.linear(
-            "linear_2", self._projector_activation(projector.linear("linear_1", merged))
-        )
-        return list(to_host(rows).split(counts))
+        norms = [*(f"layers.{layer}.input_layernorm" for layer in range(layers)), "norm"]
+        normed = tower.norm(norms[0], hidden)
+        for layer, next_norm in enumerate(norms[1:]):
+            name = f"layers.{layer}"
+            attended = self._attend(f"{name}.self_attn", normed)
+            normed = tower.add_and_norm(f"{name}.post_attention_layernorm", hidden, attended)
+            wide = self._activation(tower.linear(f"{name}.mlp.fc1", normed))
+            normed = tower.add_and_norm(next_norm, hidden, tower.linear(f"{name}.mlp.fc2", wide))
+        return normed.view(len(features), -1, MERGED * hidden.shape[-1])
 
-    def _layer(self, name: str, hidden: torch.Tensor) -> None:
-        tower, queries, keys = (
-            self._tower,
-            self._config.num_attention_heads,
-            self._config.num_key_value_heads,
-        )
-        heads = tower.linear(f"{name}.self_attn.qkv", tower.norm(f"{name}.input_layernorm", hidden))
-        heads = heads.unflatten(-1, (-1, self._head))
+    def _attend(self, name: str, normed: torch.Tensor) -> torch.Tensor:
+        queries, keys = self._config.num_attention_heads, self._config.num_key_value_heads
+        heads = self._tower.linear(f"{name}.qkv", normed).unflatten(-1, (-1, self._head))
         rotate(heads[:, :, : queries + keys], self._cos, self._sin)
         q, k, v = heads.transpose(1, 2).split([queries, keys, keys], dim=1)
-        attended = F.scaled_dot_product_attention(q, k, v, enable_gqa=queries != keys)
-        hidden += tower.linear(f"{name}.self_attn.o_proj", attended.transpose(1, 2).flatten(2))
-        wide = tower.linear(
-            f"{name}.mlp.fc1", tower.norm(f"{name}.post_attention_layernorm", hidden)
-        )
-        hidden += tower.linear(f"{name}.mlp.fc2", self._activation(wide))
+        with sdpa_kernel(_ATTENTION, set_priority=True):
+            attended = F.scaled_dot_product_attention(q, k, v, enable_gqa=queries != keys)
+        return self._tower.linear(f"{name}.o_proj", attended.transpose(1, 2).flatten(2))
 
 
 class GlmAsr(EmbedsSpeech):
     overflows_in_float16 = True
+    wave_seconds = 1000
     decoder_keys = DecoderKeys(
         # As transformers' `save_pretrained` writes it, as published, and as it is in memory.
         body=("language_model.model.model.", "language_model.model.", "model.language_model."),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 
+from reelmill.kernels.norm import add_and_norm
 from reelmill.worker.models.checkpoint import ModelError
 
 
@@ -22,6 +23,11 @@ class Weights(dict[str, torch.Tensor]):
 
     def norm(self, name: str, values: torch.Tensor, epsilon: float = 1e-5) -> torch.Tensor:
         return F.layer_norm(values, values.shape[-1:], *self.pair(name), epsilon)
+
+    def add_and_norm(
+        self, name: str, hidden: torch.Tensor, branch: torch.Tensor, epsilon: float = 1e-5
+    ) -> torch.Tensor:
+        return add_and_norm(hidden, branch, self[f"{name}.weight"], self[f"{name}.bias"], epsilon)
 
     def fuse_qkv(self, attention: str) -> None:
         """Replace the three projections with one, named `qkv`."""
