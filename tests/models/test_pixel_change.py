@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -29,8 +31,29 @@ def test_slow_drift_adds_up_and_a_scene_cut_keeps_the_whole_frame():
     frames = torch.arange(40, dtype=torch.uint8)[:, None, None, None].repeat(1, 48, 48, 3)
     frames[30:] += 100
     assert visibly_changed(frames, 4).all(1).nonzero().flatten().tolist() == [0, 11, 22, 30]
-    kept = most_changed(frames, 4, 0.9).all(1)
+    kept = most_changed(frames, 4, 0.924).all(1)  # room for three frames
     assert kept[0] and kept[30] and kept[5:25].any()
+
+
+def test_a_rate_keeps_every_change_when_few_cells_change():
+    frames = torch.zeros(12, 48, 48, 3, dtype=torch.uint8)
+    for number, frame in enumerate(frames):
+        frame[20:24, 4 * number : 4 * number + 4] = 255
+    visible = visibly_changed(frames, 4)
+    assert visible.any(1).all() and most_changed(frames, 4, 0.7)[visible].all()
+
+
+@pytest.mark.parametrize("count", [1, 2, 4, 8])
+def test_a_rate_keeps_the_whole_frames_that_stand_in_best_when_all_change(count):
+    levels = np.random.default_rng(count).permutation(250)[:8]
+    frames = torch.tensor(levels).byte()[:, None, None, None].repeat(1, 48, 48, 3)
+
+    def loss(kept):
+        return sum(abs(levels[at] - levels[max(k for k in kept if k <= at)]) for at in range(8))
+
+    kept = most_changed(frames, 4, 1 - count / 8).all(1).nonzero()[:, 0].tolist()
+    others = itertools.combinations(range(1, 8), count - 1)
+    assert len(kept) == count and loss(kept) == min(loss([0, *rest]) for rest in others)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.99])

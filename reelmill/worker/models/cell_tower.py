@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from transformers.activations import ACT2FN
@@ -52,16 +53,19 @@ class CellTower:
         """`[chosen, patches * width]` for uint8 frames on the device and a mask on the CPU.
 
         The first frame must be whole. Several videos can be joined, since each opens with a whole
-        frame. `batch` frames go through a layer at once, and `check` is called before each layer.
+        frame. The work of `batch` whole frames goes through a layer at once, and `check` is called
+        before each layer.
         """
         earlier: list[torch.Tensor | None] = [None] * self._config.num_hidden_layers
-        encoded, carries = [], not mask.all()
-        for chosen in mask.any(1).nonzero()[:, 0].split(batch):
+        encoded, passes = [], _passes(mask, batch)
+        for chosen in passes:
+            carries = chosen is not passes[-1] and not mask.all()
             plan = _Plan(mask[chosen], self._side**2, self._class is not None, frames.device)
             hidden = self._embed(frames, chosen, plan)
+            normed = self._norm("encoder.layers.0.layer_norm1", hidden)
             for layer in range(len(earlier)):
                 check()
-                memory = self._layer(f"encoder.layers.{layer}", hidden, plan, earlier[layer])
+                normed, memory = self._layer(layer, hidden, normed, plan, earlier[layer])
                 earlier[layer] = memory[-plan.length :].clone() if carries else None
             hidden = hidden if self._class is None else hidden[plan.patches]
             if "post_layernorm.weight" in self._weights:
@@ -84,40 +88,71 @@ class CellTower:
         return self._class.repeat(len(hidden) + len(chosen), 1).index_copy_(0, plan.patches, hidden)
 
     def _layer(
-        self, name: str, hidden: torch.Tensor, plan: _Plan, earlier: torch.Tensor | None
-    ) -> torch.Tensor:
-        """Updates `hidden`, and gives the keys and values of each whole frame."""
-        weights = self._weights
-        heads = weights.linear(f"{name}.self_attn.qkv", self._norm(f"{name}.layer_norm1", hidden))
-        for part, letter in zip(heads.chunk(3, -1), "qk", strict=False):
+        self,
+        layer: int,
+        hidden: torch.Tensor,
+        normed: torch.Tensor,
+        plan: _Plan,
+        earlier: torch.Tensor | None,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Updates `hidden`. Gives the next layer's input, and whole frames' keys and values."""
+        weights, name = self._weights, f"encoder.layers.{layer}"
+        heads = weights.linear(f"{name}.self_attn.qkv", normed)
+        for number, letter in enumerate("qk"):
             if (scale := weights.get(f"{name}.self_attn.{letter}_norm.weight")) is not None:
+                part = heads.chunk(3, -1)[number]
                 part.copy_(F.rms_norm(part, scale.shape, scale, 1e-6))
-        heads = heads.unflatten(-1, (3, self._config.num_attention_heads, -1))
-        queries, memory = heads[:, 0], heads[:, 1:]
+        width, count = hidden.shape[1], self._config.num_attention_heads
+        queries, memory = heads[:, :width], heads[:, width:]
         if not plan.whole:
-            memory = torch.cat([memory[: plan.length] if earlier is None else earlier, memory])
-            memory = memory.flatten(1).index_select(0, plan.latest).view(-1, *memory.shape[1:])
-        attended = plan.attend(queries, *memory.unbind(1)).flatten(1)
-        self._add(
-            hidden, weights.linear(f"{name}.self_attn.out_proj", attended), f"{name}.lambda_1"
-        )
-        wide = weights.linear(f"{name}.mlp.fc1", self._norm(f"{name}.layer_norm2", hidden))
-        self._add(
-            hidden, weights.linear(f"{name}.mlp.fc2", self._activation(wide)), f"{name}.lambda_2"
-        )
-        return memory
+            memory = memory if earlier is None else torch.cat([earlier, memory])
+            memory = memory.index_select(0, plan.latest_of_ours if earlier is None else plan.latest)
+        shape = (-1, count, width // count)
+        attended = plan.attend(*(x.view(shape) for x in (queries, *memory.chunk(2, -1))))
+        branch = weights.linear(f"{name}.self_attn.out_proj", attended.flatten(1))
+        normed = self._add(hidden, branch, f"{name}.lambda_1", f"{name}.layer_norm2")
+        branch = weights.linear(f"{name}.mlp.fc2", self._widen(f"{name}.mlp.fc1", normed))
+        next_norm = f"encoder.layers.{layer + 1}.layer_norm1"
+        return self._add(hidden, branch, f"{name}.lambda_2", next_norm), memory
 
-    def _add(self, hidden: torch.Tensor, branch: torch.Tensor, scale: str) -> None:
-        if scale in self._weights:
-            hidden.addcmul_(branch, self._weights[scale])
+    def _widen(self, name: str, values: torch.Tensor) -> torch.Tensor:
+        weight, bias = self._weights.pair(name)
+        if values.is_cuda and bias is not None and self._config.hidden_act == "gelu_pytorch_tanh":
+            return torch._addmm_activation(bias, values, weight.T, use_gelu=True)  # in one kernel
+        return self._activation(F.linear(values, weight, bias))
+
+    def _add(
+        self, hidden: torch.Tensor, branch: torch.Tensor, scale: str, norm: str
+    ) -> torch.Tensor:
+        """Gives the norm of the sum, or the sum where no norm follows."""
+        weights = self._weights
+        if scale in weights:
+            hidden.addcmul_(branch, weights[scale])
+        elif f"{norm}.bias" in weights:
+            return weights.add_and_norm(norm, hidden, branch, self._config.layer_norm_eps)
         else:
             hidden += branch
+        return self._norm(norm, hidden) if f"{norm}.weight" in weights else hidden
 
     def _norm(self, name: str, values: torch.Tensor) -> torch.Tensor:
         if getattr(self._config, "norm_type", None) == "rms_norm":
             scale = self._weights[f"{name}.weight"]
             return F.rms_norm(values, scale.shape, scale, self._config.layer_norm_eps)
         return self._weights.norm(name, values, self._config.layer_norm_eps)
+
+
+def work_of(mask: torch.Tensor) -> np.ndarray:
+    """Each frame's share of a whole one. Its keys and values take room however few are new."""
+    shares = np.asarray(mask).mean(1)
+    return np.where(shares > 0, np.maximum(shares, 1 / 4), 0)
+
+
+def _passes(mask: torch.Tensor, batch: int) -> list[torch.Tensor]:
+    """The frames that have any cell chosen, in groups of about `batch` frames' work."""
+    work = work_of(mask)
+    touched = np.flatnonzero(work)
+    numbers = np.ceil(work.cumsum()[touched] / batch - 1e-6)
+    return list(map(torch.from_numpy, np.split(touched, np.flatnonzero(np.diff(numbers)) + 1)))
 
 
 class _Plan:
@@ -138,3 +173,4 @@ class _Plan:
         self.frame, self.cell, self.latest, self.patches = (
             tensor.to(device, non_blocking=True) for tensor in on_host
         )
+        self.latest_of_ours = self.latest - self.length  # for the batch that opens a video

@@ -16,29 +16,57 @@ from reelmill.kernels.evs import kept_count, reference
 
 PATCHES = 12  # a cell is averaged down to about this many a side, which removes sensor noise
 VISIBLE = 10.0  # levels of 255 by which one of those patches must change
+SPARSE = 0.5  # change is sparse when keeping all of it takes at most this share of a rate's quota
 
 
 def visibly_changed(frames: torch.Tensor, grid: int) -> torch.Tensor:
     """The `[frames, cells]` mask for `prune="auto"`. Frames are `[side, side, 3]` uint8."""
-    changes = _changes_since_kept(_distances(frames, grid, math.inf), np.array([VISIBLE]))
-    return torch.from_numpy(changes[0] > VISIBLE)
+    changes = _changes_since_kept(_distances(_looks(frames, grid), math.inf))
+    return torch.from_numpy(changes > VISIBLE)
 
 
 def most_changed(frames: torch.Tensor, grid: int, rate: float) -> torch.Tensor:
-    """The mask that keeps as many cells as EVS would at this rate."""
-    distances, keep = _distances(frames, grid, 2), kept_count(len(frames), grid**2, rate)
-    low, high = 0.0, float(distances.max())
-    for _ in range(3):  # narrow down the highest threshold that still keeps enough
-        thresholds = np.linspace(low, high, 17)
-        changes = _changes_since_kept(distances, thresholds)
-        enough = np.flatnonzero((changes > thresholds[:, None, None]).sum((1, 2)) >= keep)
-        best = int(enough[-1]) if len(enough) else 0
-        low, high = thresholds[best], thresholds[min(best + 1, 16)]
-    return reference.select(torch.from_numpy(changes[best]), keep)
+    """The mask that keeps as many cells as EVS would at this rate.
+
+    Whole frames are kept, since a model that sees only the busiest cells of each frame strays
+    further than under a random mask. But where few cells change at all, each of those comes first.
+    """
+    looks, keep = _looks(frames, grid), kept_count(len(frames), grid**2, rate)
+    changes = _changes_since_kept(_distances(looks, math.inf))
+    visible = changes > VISIBLE
+    apart = np.sqrt(np.square(_distances(looks, 2)).sum(0))
+    telling = _telling_frames(apart, math.ceil(keep / grid**2))
+    scores = changes.clip(max=255) / 256  # decides within the one frame that is kept in part
+    scores[telling] += np.arange(len(telling), 0, -1)[:, None]
+    if visible[1:].sum() <= SPARSE * (keep - grid**2):
+        scores[visible] = np.inf
+    return reference.select(torch.from_numpy(scores), keep)
 
 
-def _distances(frames: torch.Tensor, grid: int, norm: float) -> np.ndarray:
-    """`[cells, frames, frames]`: how far each look of a cell lies from each other."""
+def _telling_frames(apart: np.ndarray, count: int) -> np.ndarray:
+    """The frames that stand in best for all, each for those up to the next.
+
+    Dynamic programming finds the least sum of distances from each frame to its stand-in. So a cut
+    gets a frame of its own, and drift gets one every so often. They come sorted by how much each
+    differs from the one before.
+    """
+    last = len(apart) - 1
+    upto = np.where(np.tri(last + 1, k=-1, dtype=bool), np.inf, np.triu(apart).cumsum(1))
+    least, starts = upto[0], []  # by the last frame that is stood in for
+    for _ in range(count - 1):
+        totals = least[:-1, None] + upto[1:]
+        starts.append(totals.argmin(0) + 1)
+        least = totals.min(0)
+    chosen = [0]
+    for start in reversed(starts):
+        chosen.insert(1, start[last])
+        last = start[last] - 1
+    novelty = np.array([np.inf, *apart[chosen[:-1], chosen[1:]]])
+    return np.array(chosen)[np.argsort(-novelty, kind="stable")]
+
+
+def _looks(frames: torch.Tensor, grid: int) -> torch.Tensor:
+    """`[cells, frames, values]`."""
     cell = frames.shape[1] // grid
     patch = max(cell // PATCHES, 1)
     while cell % patch:
@@ -46,16 +74,20 @@ def _distances(frames: torch.Tensor, grid: int, norm: float) -> np.ndarray:
     parts = frames[:, : cell * grid, : cell * grid].permute(0, 3, 1, 2).split(16)
     small = torch.cat([F.avg_pool2d(part.float(), patch) for part in parts])
     cells = small.unflatten(2, (grid, -1)).unflatten(4, (grid, -1)).permute(2, 4, 0, 1, 3, 5)
-    cells = cells.reshape(grid**2, len(frames), -1)
-    return torch.cdist(cells, cells, norm, "donot_use_mm_for_euclid_dist").cpu().numpy()
+    return cells.reshape(grid**2, len(frames), -1)
 
 
-def _changes_since_kept(distances: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """`[thresholds, frames, cells]`, keeping a cell whenever its change passes the threshold."""
+def _distances(looks: torch.Tensor, norm: float) -> np.ndarray:
+    """`[cells, frames, frames]`: how far each look of a cell lies from each other."""
+    return torch.cdist(looks, looks, norm, "donot_use_mm_for_euclid_dist").cpu().numpy()
+
+
+def _changes_since_kept(distances: np.ndarray) -> np.ndarray:
+    """`[frames, cells]`, keeping a cell whenever its change is visible."""
     cells, frames, _ = distances.shape
-    changes = np.full((len(thresholds), frames, cells), np.inf, np.float32)
-    kept_at, each = np.zeros((len(thresholds), cells), np.intp), np.arange(cells)
+    changes = np.full((frames, cells), np.inf, np.float32)
+    kept_at, each = np.zeros(cells, np.intp), np.arange(cells)
     for frame in range(1, frames):
-        changes[:, frame] = distances[each, frame, kept_at]
-        kept_at[changes[:, frame] > thresholds[:, None]] = frame
+        changes[frame] = distances[each, frame, kept_at]
+        kept_at[changes[frame] > VISIBLE] = frame
     return changes
