@@ -14,6 +14,7 @@ import click
 from reelmill.cli.kept import Kept, stop_on_signals, worker_process
 from reelmill.tasks.logs import configure_logging
 from reelmill.tasks.settings import Settings
+from reelmill.worker.hardware import decoders_for
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +24,7 @@ def work_on_each(gpus: str, settings: Settings, quiet: bool) -> None:
     groups = _groups(gpus, settings.cards_per_worker)
     configure_logging(logging.WARNING if quiet else logging.INFO)
     stop_on_signals()
-    cores = max((os.cpu_count() or 1) // len(groups), 1)
-    shared = {"REELMILL_DECODERS": str(settings.decoders or min(cores, 32))}
+    shared = {"REELMILL_DECODERS": str(decoders_for(settings, cuda=True, workers=len(groups)))}
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         workers = []
         for cards in groups:

@@ -9,6 +9,13 @@ from reelmill.tasks.errors import InvalidSettings
 from reelmill.tasks.settings import Settings
 
 
+def decoders_for(settings: Settings, cuda: bool, workers: int = 1) -> int:
+    """Beside a GPU the worker is busy, and a child waits for it about a third of the time."""
+    linux = hasattr(os, "sched_getaffinity")
+    cores = max((len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1) // workers, 1)
+    return settings.decoders or min(cores * 3 // 2 if cuda else cores, 32)
+
+
 @dataclass(frozen=True)
 class Hardware:
     device: str  # cpu or cuda
@@ -24,9 +31,7 @@ class Hardware:
 
     @classmethod
     def of(cls, settings: Settings, cuda: bool, has_bfloat16: bool = True) -> Hardware:
-        linux = hasattr(os, "sched_getaffinity")
-        cores = len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1
-        decoders = settings.decoders or min(cores, 32)
+        decoders = decoders_for(settings, cuda)
         # An engine and its encoder must agree, so vLLM's argument counts as the setting.
         dtype = str(settings.vllm_overrides.get("dtype", settings.dtype))
         half = "bfloat16" if has_bfloat16 else "float16"
@@ -35,5 +40,5 @@ class Hardware:
         if dtypes[0] not in ("float32", "float16", half):
             raise InvalidSettings(f"the dtype {dtype} cannot be used here: try {half} or float32")
         if cuda:
-            return cls("cuda", *dtypes, 256, decoders, 512, 32, decoders + 4, 32, 64)
+            return cls("cuda", *dtypes, 384, decoders, 512, 32, decoders + 4, 32, 64)
         return cls("cpu", *dtypes, 16, decoders, 16, 4, 3, 2, 2)

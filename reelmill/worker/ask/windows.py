@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from reelmill.worker.models.protocol import Shot, VisionModel
 
@@ -51,16 +52,18 @@ class Cutter:
         self._model, self._room = model, room
         self._lines = collections.deque(lines)
         self._window = Window(start, start)
-        self._picture: Any = None  # [cells, width]
+        self._picture: tuple[Any, np.ndarray] | None = None  # a span's tokens; each cell's row
 
     def add(self, span: Span) -> Iterator[Window]:
-        frames = span.embeds.split(span.mask.sum(1).tolist()) if span.times else ()
-        for number, (time, embeds) in enumerate(zip(span.times, frames, strict=True)):
+        if not span.times:
+            return
+        mask = np.asarray(span.mask)
+        counts, latest = mask.sum(1).tolist(), _latest_rows(mask)
+        for time, embeds, rows in zip(span.times, span.embeds.split(counts), latest, strict=True):
             yield from self._add_lines(before=time)
             if not len(embeds):
                 continue
-            self._picture = embeds.clone() if self._picture is None else self._picture
-            self._picture[span.mask[number]] = embeds
+            self._picture = span.embeds, rows
             shot = Shot(time, embeds)
             if self._window.tokens + (tokens := self._model.shot_tokens(shot)) > self._room:
                 yield self._cut(time)
@@ -85,6 +88,12 @@ class Cutter:
         full, self._window = self._window, Window(time, time)
         full.end = time
         if self._picture is not None:
-            self._window.shots.append(Shot(time, self._picture.clone()))
+            embeds, rows = self._picture
+            self._window.shots.append(Shot(time, embeds[rows]))
             self._window.tokens = self._model.shot_tokens(self._window.shots[0])
         return full
+
+
+def _latest_rows(mask: np.ndarray) -> np.ndarray:
+    """By frame and cell, the row of the latest kept token. A span opens with a whole frame."""
+    return np.maximum.accumulate(np.where(mask, mask.cumsum().reshape(mask.shape) - 1, 0))

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.exceptions import VLLMValidationError
+from vllm.inputs.engine import embeds_input
 from vllm.renderers.inputs.preprocess import parse_model_prompt
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
@@ -117,7 +118,7 @@ class VllmEngine:
                 "multi_modal_data": {"video": [(prompt.video.frames, timing)]},
                 "mm_processor_kwargs": dict(native.options),
             }
-        return {"prompt_token_ids": prompt.ids} | _embeds(prompt)
+        return {"prompt_token_ids": prompt.ids} if prompt.media is None else _embeds(prompt)
 
     def _params(self, request: Request) -> SamplingParams:
         """vLLM's own penalties stay off: with prompt embeddings they count the wrong tokens."""
@@ -191,10 +192,10 @@ def _for_video(video: Video, window: int, cuda: bool) -> dict[str, Any]:
 
 
 def _embeds(prompt: Prompt) -> dict[str, Any]:
-    if prompt.media is None:
-        return {}
+    """In the form that vLLM's renderer gives, which spares each request a trip to its threads."""
+    assert prompt.media is not None
     # vLLM looks up the text positions itself, so we hold no copy of its embedding table.
     embeds = prompt.media.new_zeros(len(prompt.ids), prompt.media.shape[1])
     rows = [position for position, is_text in enumerate(prompt.is_text or ()) if not is_text]
     embeds.view(torch.uint8).numpy()[rows] = prompt.media.view(torch.uint8).numpy()
-    return {"prompt_embeds": embeds, "prompt_is_token_ids": prompt.is_text}
+    return dict(embeds_input(embeds, prompt_token_ids=prompt.ids, is_token_ids=prompt.is_text))

@@ -127,7 +127,7 @@ class _Sampler:
         for number, (time, packet) in enumerate(media.packets(self._stream)):
             if not number:
                 context.options = {"max_pixels": str(self._reading.limits.pixels)}
-                context.thread_type, context.thread_count = "AUTO", 2
+                context.thread_type, context.thread_count = "AUTO", self._reading.threads
             known = time is not None and stamps_are_true
             may_jump = known and furthest < self._due and (self._slot or (time or 0) <= self._due)
             if packet.is_keyframe and waiting and may_jump and context.name in _CLEAN_KEYFRAMES:

@@ -39,6 +39,7 @@ class Reading:
     first_slot: int = 0  # slot k is the time start + k / fps
     side: int = 512
     pictures: bool = False  # also send each frame in its own shape
+    threads: int = 2  # for the video's decoder
 
 
 @dataclass(frozen=True)

@@ -36,15 +36,19 @@ class Decoders:
         self._turns = asyncio.Semaphore(hardware.decoders)
         self._places = asyncio.Semaphore(hardware.decoders + LONG_READINGS)
         self._idle: list[_Child] = []
+        self._busy = 0
 
     async def read(self, attempt: Attempt, what: Any, **options: Any) -> AsyncGenerator[Any, None]:
         """The child's messages up to and including `End`. Closing this early kills the child."""
         spec = attempt.spec
-        reading = Reading(
-            what, os.fsencode(attempt.path), self._limits, spec.start or 0.0, spec.end or math.inf,
-            spec.audio_track, spec.channels == "split", **options,
-        )  # fmt: skip
         async with self._child() as child:
+            # A second thread is quicker, but can double the CPU time that a frame takes.
+            threads = 2 if 2 * self._busy <= self._count else 1
+            reading = Reading(
+                what, os.fsencode(attempt.path), self._limits, spec.start or 0.0,
+                spec.end or math.inf, spec.audio_track, spec.channels == "split", threads=threads,
+                **options,
+            )  # fmt: skip
             child.send(reading)
             while True:
                 with attempt.timing("decode"):
@@ -67,6 +71,7 @@ class Decoders:
                     turn.pop().release()
 
             child = timer = None
+            self._busy += 1
             try:
                 self._idle = [each for each in self._idle if each.process.returncode is None]
                 child = self._idle.pop() if self._idle else await _Child.start()
@@ -77,6 +82,7 @@ class Decoders:
                     self._idle.append(child)
                     child = None
             finally:
+                self._busy -= 1
                 end_turn()
                 if timer:
                     timer.cancel()

@@ -53,7 +53,7 @@ class Silero:
         return np.asarray(0.5 + 0.5 * np.tanh(0.5 * (np.maximum(hidden, 0) @ weight + bias)))
 
     def _lstm(self, entering: np.ndarray, state: np.ndarray) -> np.ndarray:
-        """A call to NumPy costs as much as its sums here, so the loop makes few and copies nothing."""
+        """A call to NumPy costs as much as its sums here, so the loop makes few."""
         outputs, (last, cell) = np.empty((len(entering), WIDTH), np.float32), state
         gates, half = np.empty(4 * WIDTH, np.float32), np.full(3 * WIDTH, 0.5, np.float32)
         sigmoids, (take, keep, show, fresh) = gates[: 3 * WIDTH], gates.reshape(4, -1)

@@ -44,6 +44,7 @@ async def load_models(settings: Settings, tasks: set[str]) -> Models:
     if cuda:
         # An encoder gives up the GIL at every launch, and by default waits 5 ms to get it back.
         sys.setswitchinterval(0.0002)
+        torch.set_num_threads(1)  # the host's tensors are small, and its cores are the decoders'
     settings = with_engine_chosen(settings, hardware)
     adapters: list[Any] = [
         adapter_for(name, role, hardware, settings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import re
@@ -14,6 +15,7 @@ from reelmill.worker.engines.protocol import Prompt
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
 
 Piece = str | int | torch.Tensor  # plain text, a control token, or rows from an encoder
+SHORT = 256  # characters; such texts are mostly labels and instructions that come again
 
 
 class Vocabulary:
@@ -26,6 +28,7 @@ class Vocabulary:
         self._whole: Tokenizer = self.tokenizer.backend_tokenizer
         bare: dict[str, object] = {"added_tokens": [], "truncation": None, "padding": None}
         self._plain = Tokenizer.from_str(json.dumps(json.loads(self._whole.to_str()) | bare))
+        self._remembered = functools.lru_cache(8192)(self._ids)
 
     def control(self, token: str) -> int:
         if (found := self._whole.token_to_id(token)) is None:
@@ -39,7 +42,10 @@ class Vocabulary:
         return [ids.get(part, part) for part in re.split(f"({controls})", trusted) if part]
 
     def encode(self, text: str) -> list[int]:
-        return list(self._plain.encode(text, add_special_tokens=False).ids)
+        return list(self._remembered(text) if len(text) <= SHORT else self._ids(text))
+
+    def _ids(self, text: str) -> tuple[int, ...]:
+        return tuple(self._plain.encode(text, add_special_tokens=False).ids)
 
     def count(self, texts: Sequence[str]) -> list[int]:
         return list(map(len, self._plain.encode_batch_fast(texts, add_special_tokens=False)))

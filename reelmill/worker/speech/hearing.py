@@ -51,10 +51,10 @@ class _Hearing:
 
     async def hear(self, window: SpeechWindow, redos: int) -> None:
         heard = await self._unechoed(window, await self._ask(window, self._how))
-        if _loops(heard, window):
+        if looping := _loops(heard, window):
             sampling = msgspec.structs.replace(self._how.sampling, **AGAINST_LOOPS)
             heard = await self._ask(window, replace(self._how, sampling=sampling))
-        looping = _loops(heard, window)
+            looping = _loops(heard, window)
         overran = heard.cut_off and self._how.sampling.max_tokens is None  # a job's own cap stands
         if (looping or overran) and redos and window.seconds >= SHORTEST_TO_HALVE:
             for half in _halves(window):
@@ -114,6 +114,10 @@ def _loops(heard: Heard, window: SpeechWindow) -> bool:
     """People repeat themselves too, but not endlessly and not faster than anyone can speak."""
     text = "".join(phrase.text for phrase in heard.phrases)
     if not heard.cut_off and len(text) < FASTEST_SPEECH * window.voiced.sum() * STEP_SECONDS:
+        return False
+    # The search is slow. Any run that it would count repeats at least 21 pieces of ten letters.
+    pieces = [text[at : at + 10] for at in range(len(text) - 9)]
+    if len(pieces) - len(set(pieces)) < 21:
         return False
     return any(len(found[0]) >= 40 for found in _REPEATS.finditer(text))
 

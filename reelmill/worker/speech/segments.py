@@ -93,9 +93,9 @@ class _Cutter:
         self._ties = dict(
             zip(offsets, np.interp(stamps, steps, self._spoken).tolist(), strict=True)
         )
-        self._breaks = sorted(
-            {found.start() for found in _BREAK.finditer(self.text)} | set(offsets)
-        )
+        breaks = {found.start() for found in _BREAK.finditer(self.text)} | set(offsets)
+        self._breaks = np.array(sorted(breaks))
+        self._worths = np.array([self._worth(at) for at in sorted(breaks)])
 
         heard = np.flatnonzero(voiced)
         edges = [
@@ -128,12 +128,11 @@ class _Cutter:
         )
 
     def _best_cut(self, before: _Place, after: _Place) -> _Place | None:
-        breaks = [at for at in self._breaks if before.offset < at < after.offset]
-        breaks = [
-            at
-            for at in breaks
-            if self.text[before.offset : at].strip() and self.text[at : after.offset].strip()
-        ]
+        text = self.text[before.offset : after.offset]
+        among_words = (after.offset - len(text.lstrip()) < self._breaks) & (
+            self._breaks < before.offset + len(text.rstrip())
+        )
+        breaks, worth = self._breaks[among_words].tolist(), self._worths[among_words]
         if not breaks or after.stop - before.resume < 2:
             return None
         ties = {
@@ -146,22 +145,21 @@ class _Cutter:
         }
         expected = np.interp(breaks, list(ties), list(ties.values()))
         slack = 0.4 + 0.2 * np.abs(expected[:, None] - np.array(list(ties.values()))).min(axis=1)
-        worth = np.array([self._worth(at) for at in breaks])
         seconds = self._times[after.stop - 1] - self._times[before.resume]
 
-        best, best_merit = None, -np.inf
-        for stop, resume in self._pauses:
-            if before.resume < stop and resume < after.stop:
-                length = self._times[resume] - self._times[stop]
-                miss = np.abs(expected - self._spoken[stop]) / slack
-                allowed = (miss <= 1) & ((worth >= SENTENCE) | (seconds > LONG_SECONDS))
-                inner = min(stop - before.resume, after.stop - resume) * STEP_SECONDS
-                merit = worth + 2 * min(length, 2.5) - 1.5 * miss + 0.3 * min(inner, 3)
-                merit = np.where(allowed | (length >= LONG_PAUSE_SECONDS), merit, -np.inf)
-                if merit.max() > best_merit:
-                    best, best_merit = _Place(breaks[merit.argmax()], stop, resume), merit.max()
-        if best or seconds <= LONGEST_SECONDS:
-            return best
+        if inside := [(a, b) for a, b in self._pauses if before.resume < a and b < after.stop]:
+            stop, resume = np.array(inside).T[..., None]  # a row for each pause
+            length = self._times[resume] - self._times[stop]
+            miss = np.abs(expected - self._spoken[stop]) / slack
+            allowed = (miss <= 1) & ((worth >= SENTENCE) | (seconds > LONG_SECONDS))
+            inner = np.minimum(stop - before.resume, after.stop - resume) * STEP_SECONDS
+            merit = worth + 2 * np.minimum(length, 2.5) - 1.5 * miss + 0.3 * np.minimum(inner, 3)
+            merit = np.where(allowed | (length >= LONG_PAUSE_SECONDS), merit, -np.inf)
+            if merit.max() > -np.inf:
+                pause, choice = divmod(int(merit.argmax()), len(breaks))
+                return _Place(breaks[choice], *inside[pause])
+        if seconds <= LONGEST_SECONDS:
+            return None
         middle = (ties[before.offset] + ties[after.offset]) / 2
         choice = int((worth - 0.5 * np.abs(expected - middle)).argmax())
         step = int(
