@@ -57,7 +57,7 @@ async def measure(model, clip, totals):
     chunks, _ = read("frames", path, side=model.side, fps=FRAMES / clip["seconds"])
     frames = torch.from_numpy(np.concatenate([chunk.pixels for chunk in chunks]))
     times = [at for chunk in chunks for at in chunk.times]
-    unpruned, plain = {}, None
+    unpruned, plain, here = {}, None, collections.Counter()
     for by, rate in MODES:
         total, began = totals[by, rate], time.perf_counter()
         if by == "embeddings":  # the same pass of the encoder as `none`, and so the same time
@@ -80,8 +80,12 @@ async def measure(model, clip, totals):
             answer, truth = unpruned.get(question["q"], (done.ids, None))
             chances = log_chances(model.engine, prompt, answer)
             _, truth = unpruned.setdefault(question["q"], (answer, chances))
-            total["divergence"] += float((truth.exp() * (truth - chances)).sum(-1).mean())
+            here[by, rate] += float((truth.exp() * (truth - chances)).sum(-1).mean())
             total["questions"] += 1
+    for mode in MODES:
+        totals[mode]["divergence"] += here[mode]
+        totals[mode]["closer"] += here[mode] < here["random", 0.5]
+    print(clip["file"], *(f"{here[mode]:.3f}" for mode in MODES), file=sys.stderr)
 
 
 def plot(rows, path):
@@ -105,8 +109,7 @@ async def main():
     totals = collections.defaultdict(collections.Counter)
     with torch.inference_mode():
         for line in (MEDIA / "video" / "manifest.jsonl").read_text().splitlines():
-            await measure(models.vision, clip := json.loads(line), totals)
-            print("measured", clip["file"], file=sys.stderr)
+            await measure(models.vision, json.loads(line), totals)
     await models.close()
     none = totals[MODES[0]]
     rows = [
@@ -116,10 +119,12 @@ async def main():
             total["right"],
             total["divergence"] / total["questions"],
             none["seconds"] / total["seconds"],
+            total["closer"],
         ]
         for (by, rate), total in totals.items()
     ]
     headings = ["pruning", "tokens kept %", f"right of {none['questions']}", "KL", "speed-up"]
+    headings += ["clips with less KL than random"]
     print_table(f"SmolVLM2-256M on the CPU, {models.hardware.dtype}", headings, rows)
     if sys.argv[1:]:
         plot(rows, sys.argv[1])

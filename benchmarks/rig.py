@@ -1,11 +1,14 @@
 """A Redis and a worker for one benchmark, and gauges to read while it runs."""
 
+import asyncio
 import contextlib
 import os
 import statistics
 import tempfile
 import threading
+import time
 
+import numpy as np
 import psutil
 from msgspec.structs import replace
 
@@ -14,6 +17,8 @@ from reelmill.tasks.settings import Settings
 from tests.loopback import LOOPBACK_ONLY
 from tests.servers import Redis
 from tests.workers import Worker
+
+WARM_UP, MEASURED = 5, 30  # seconds
 
 
 @contextlib.contextmanager
@@ -63,6 +68,27 @@ def gpu_busy():
     import torch
 
     return _gauge(torch.cuda.utilization, statistics.mean)
+
+
+async def rate_of(count):
+    """The count's rise a second, as a fitted slope since jobs end in waves, and `gpu_busy`."""
+    await asyncio.sleep(WARM_UP)
+    points = []
+    with gpu_busy() as busy:
+        while not points or points[-1][0] - points[0][0] < MEASURED:
+            points.append((time.perf_counter(), count()))
+            await asyncio.sleep(0.1)
+    return float(np.polyfit(*np.array(points).T, 1)[0]), busy[0]
+
+
+async def steady_rate(batch):
+    """`rate_of` a batch's finished jobs. It must outlast the measurement, and is then cancelled."""
+    figures, counts = await rate_of(lambda: batch.counts()["succeeded"]), batch.counts()
+    assert counts["queued"] and not counts["failed"], counts
+    batch.cancel()
+    print("one job's seconds by stage:", batch[counts["succeeded"] // 2].result().timings)
+    await asyncio.sleep(3)  # the worker learns of it
+    return figures
 
 
 def peak_gpu_memory():

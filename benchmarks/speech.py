@@ -8,18 +8,18 @@ write equally many tokens and cache nothing.
 import argparse
 import asyncio
 import contextlib
+import gc
 import itertools
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.rig import gpu_busy, serving
+from benchmarks.rig import MEASURED, WARM_UP, rate_of, serving, steady_rate
 from benchmarks.table import print_table
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import Sampling
@@ -29,13 +29,13 @@ from tests import random_families, random_models
 from tests.loopback import LOOPBACK_ONLY
 from tests.recordings import RATE, some_speech, write_sound
 
-IN_FLIGHT, WARM_UP, MEASURED = 256, 6, 30
+IN_FLIGHT = 256
 CASES = [(29.9, 100), (7.0, 25)]  # seconds of a clip, tokens written for it
 FAMILIES = {
     "glm": ("GLM-ASR-Nano", random_models.glm_asr),
     "qwen": ("Qwen3-ASR-1.7B", random_families.qwen3_asr),
 }
-SHARE = 0.28  # of the card, for each of the three
+SHARE = 0.23  # of the card, for each of the three
 PENALTIES = {"repetition_penalty": 1.1, "frequency_penalty": 0.1, "no_repeat_ngram": 6}
 
 
@@ -43,17 +43,6 @@ def clips_of(seconds):
     sound, length = some_speech(), int(seconds * RATE)
     starts = np.linspace(0, len(sound) - length, IN_FLIGHT).astype(int)
     return [sound[start : start + length] for start in starts]
-
-
-async def rate_of(count):
-    """Clips a second, as a fitted slope since clips end in waves, and the GPU's busy share."""
-    await asyncio.sleep(WARM_UP)
-    points = []
-    with gpu_busy() as busy:
-        while not points or points[-1][0] - points[0][0] < MEASURED:
-            points.append((time.perf_counter(), count()))
-            await asyncio.sleep(0.1)
-    return float(np.polyfit(*np.array(points).T, 1)[0]), busy[0]
 
 
 async def in_process(transcribe, clips):
@@ -83,15 +72,9 @@ async def through_the_queue(client, clips, tokens, expected, folder):
     options = {"max_tokens": tokens, "temperature": 1}
     timings = client.submit_many(paths[:40], **options).results(timeout=120)[-1].timings
     assert "generate" in timings
-    count = int(expected * (WARM_UP + MEASURED + 8)) + 2 * IN_FLIGHT
-    batch = client.submit_many(itertools.islice(itertools.cycle(paths), count), **options)
-    figures = await rate_of(lambda: batch.counts()["succeeded"])
-    counts = batch.counts()
-    assert counts["queued"] and not counts["failed"], counts
-    batch.cancel()
-    print("one job's seconds by stage:", batch[counts["succeeded"] // 2].result().timings)
-    await asyncio.sleep(2)
-    return figures
+    count = int(expected * 1.2 * (WARM_UP + MEASURED)) + 4 * IN_FLIGHT
+    paths = itertools.islice(itertools.cycle(paths), count)
+    return await steady_rate(client.submit_many(paths, **options))
 
 
 def start_peer(model, cache_bytes):
@@ -138,8 +121,11 @@ def floor(model, seconds, tokens):
 
     square = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
     arithmetic = 2 * 8192**3 / microseconds(lambda: square @ square)
+    silence = [np.zeros(int(seconds * RATE), np.float32)]
     with FlopCounterMode(display=False) as counter, torch.inference_mode():
-        (embeds,) = model.encoder([np.zeros(int(seconds * RATE), np.float32)])
+        (embeds,) = model.encoder(silence)
+        if hasattr(model.encoder, "tower"):  # the counter cannot see into a CUDA graph
+            model.encoder.tower(model.encoder.features(silence).to(model.dtype))
     size, rows = model.footprint(), len(embeds)
     work = counter.get_total_flops() + rows * size.engine_bytes
     traffic = tokens * (
@@ -150,10 +136,10 @@ def floor(model, seconds, tokens):
 
 async def main(family, queue, folder, stack):
     os.environ.update(LOOPBACK_ONLY, VLLM_WORKER_MULTIPROC_METHOD="spawn")
-    shape, write_checkpoint = FAMILIES[family]
+    (shape, write_checkpoint), default_threads = FAMILIES[family], torch.get_num_threads()
     checkpoint = write_checkpoint(folder / "model", full=True)
     changes = {"speech_model": str(checkpoint), "tasks": "transcribe", "gpu_share": SHARE}
-    peer_cache = int((SHARE - 0.08) * torch.cuda.mem_get_info()[1])
+    peer_cache = int((SHARE - 0.1) * torch.cuda.mem_get_info()[1])
     starting_peer = asyncio.get_running_loop().run_in_executor(
         None, start_peer, checkpoint, peer_cache
     )
@@ -164,10 +150,12 @@ async def main(family, queue, folder, stack):
     if queue:
         worker.await_ready()
 
-    rows, our_interval = [], sys.getswitchinterval()
+    gc.freeze()  # as a worker does, and vLLM's server
+    rows, our_interval, our_threads = [], sys.getswitchinterval(), torch.get_num_threads()
     for seconds, tokens in CASES:
         clips = clips_of(seconds)
         sys.setswitchinterval(our_interval)
+        torch.set_num_threads(our_threads)
         sides = {"Reelmill, in process": await in_process(our_call(ours, tokens), clips)}
         best = sides["Reelmill, in process"][0]
         if queue and tokens == 100:
@@ -175,7 +163,8 @@ async def main(family, queue, folder, stack):
                 our_call(ours, tokens, **PENALTIES), clips
             )
         print(seconds, sides, flush=True)
-        sys.setswitchinterval(0.005)  # Python's default, which the peer would run with
+        sys.setswitchinterval(0.005)  # the defaults, which the peer would run with
+        torch.set_num_threads(default_threads)
         sides["vLLM, native"] = await in_process(peer_call(peer, ours, tokens), clips)
         if queue:
             sides["Reelmill, MP3 files through the queue"] = await through_the_queue(

@@ -5,7 +5,9 @@ SmolVLM2-256M with real weights, and no million tokens. Jobs go from H.264 files
 to stored results, and the worker's memory of recordings is switched off.
 """
 
+import asyncio
 import concurrent.futures
+import contextlib
 import itertools
 import json
 import statistics
@@ -15,13 +17,14 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.rig import gpu_busy, peak_gpu_memory, peak_memory, serving
+from benchmarks.rig import gpu_busy, peak_gpu_memory, peak_memory, serving, steady_rate
 from benchmarks.table import print_table
 from tests import random_models
 from tests.needs import MEDIA
 from tests.recordings import SAMPLES, join_videos, read_frames, still_scene, write_video
 
 QUESTION = {"prompt": "What happens in this video?", "max_tokens": 8}
+GPU_CLIP_SECONDS = 64  # and so many sampled frames
 MODES = [(0, "embeddings"), (0.5, "embeddings"), (0.5, "pixels"), (0.75, "pixels")]
 
 
@@ -42,11 +45,8 @@ def seconds_a_job(client, path, jobs, **options):
 
 
 def on_a_gpu(client, path, options):
-    """As many jobs as take about 30 s."""
-    jobs = int(34 / seconds_a_job(client, path, 24, **options)[0]) * 5 // 4
-    with gpu_busy() as busy:
-        seconds, result = seconds_a_job(client, path, jobs, **options)
-    return result.usage.frames_sampled / seconds, busy[0]
+    jobs, busy = asyncio.run(steady_rate(client.submit_many([path] * 2000, **QUESTION, **options)))
+    return jobs * GPU_CLIP_SECONDS, busy
 
 
 def on_a_cpu(client, path, all_options):
@@ -67,20 +67,14 @@ def pruning_rows(client, path, gpu):
     ]
 
 
-def still_rows(client, path, jobs):
+def still_rows(client, path, gpu):
+    """On a GPU, as many jobs as take over 30 s."""
     rows = []
-    for prune in (0, "auto"):
-        seconds, result = seconds_a_job(client, path, jobs, prune=prune)
-        usage = result.usage
-        rows.append(
-            [
-                prune or "none",
-                seconds,
-                (rows[0][1] if rows else seconds) / seconds,
-                usage.visual_tokens_encoded,
-                usage.windows,
-            ]
-        )
+    for prune, jobs in ((0, 20), ("auto", 72)):
+        with gpu_busy() if gpu else contextlib.nullcontext([""]) as busy:
+            seconds, result = seconds_a_job(client, path, jobs if gpu else 1, prune=prune)
+        speed_up, usage = (rows[0][1] if rows else seconds) / seconds, result.usage
+        rows.append([prune or "none", seconds, speed_up, *busy, usage.visual_tokens_encoded])
     return rows
 
 
@@ -108,7 +102,7 @@ def main(folder):
         concurrent.futures.ThreadPoolExecutor() as pool,
     ):
         room = pool.submit(write_video, folder / "room.mp4", still_scene(600 if gpu else 64), 1)
-        clip = footage(folder / "clip.mp4", 64 if gpu else 16, fps=30)
+        clip = footage(folder / "clip.mp4", GPU_CLIP_SECONDS if gpu else 16, fps=30)
         if gpu:
             piece = footage(folder / "piece.mp4", 124, fps=1)
             long_ones = [
@@ -116,17 +110,12 @@ def main(folder):
             ]
         room = room.result()
         worker.await_ready()
-        seconds_a_job(client, clip, 2 if gpu else 1, end=64 if gpu else 2)
-        if gpu:
-            headings = ["tokens", "windows", "seconds", "µs a token", "host MiB", "GPU MiB"]
-            print_table(
-                f"One long job, unpruned: {where}", headings, length_rows(client, worker, long_ones)
-            )
-        headings = ["pruning", "seconds a job", "speed-up", "tokens encoded", "windows"]
+        seconds_a_job(client, clip, 24 if gpu else 1, end=None if gpu else 2)
+        headings = ["pruning", "seconds a job", "speed-up", "GPU busy %", "tokens encoded"]
         print_table(
             f"A still room with sensor noise: {where}",
             headings,
-            still_rows(client, room, 8 if gpu else 1),
+            still_rows(client, room, gpu),
         )
         headings = ["pruning", "frames/s", "speed-up", "GPU busy %"]
         print_table(
@@ -134,6 +123,11 @@ def main(folder):
             headings,
             pruning_rows(client, clip, gpu),
         )
+        if gpu:
+            headings = ["tokens", "windows", "seconds", "µs a token", "host MiB", "GPU MiB"]
+            print_table(
+                f"One long job, unpruned: {where}", headings, length_rows(client, worker, long_ones)
+            )
 
 
 if __name__ == "__main__":
