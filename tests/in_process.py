@@ -70,8 +70,11 @@ def loaded(name, role, engine, cache, **vllm_args):
 
 
 def assert_greedy(tokens, logits, exact):
-    """`logits` are the oracle's when it is fed `tokens`. In bfloat16 near ties go either way."""
+    """`logits` are the oracle's when it is fed `tokens`.
+
+    In bfloat16 near ties go either way: transformers' own logits move by up to 0.45 deviations.
+    """
     assert tokens
     shortfall = logits.amax(-1) - logits[range(len(tokens)), tokens]
-    allowed = 0 if exact else 0.2 * logits[logits.abs() < 1e4].std()
+    allowed = 0 if exact else 0.5 * logits[logits.abs() < 1e4].std()
     assert shortfall.max() <= allowed, f"{tokens} fall short of the best by {shortfall}"

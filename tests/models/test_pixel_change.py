@@ -49,7 +49,8 @@ def test_a_rate_keeps_the_whole_frames_that_stand_in_best_when_all_change(count)
     frames = torch.tensor(levels).byte()[:, None, None, None].repeat(1, 48, 48, 3)
 
     def loss(kept):
-        return sum(abs(levels[at] - levels[max(k for k in kept if k <= at)]) for at in range(8))
+        stand_ins = [max(k for k in kept if k <= at) for at in range(8)]
+        return sum(abs(levels[at] - levels[k]) * (at - k) for at, k in enumerate(stand_ins))
 
     kept = most_changed(frames, 4, 1 - count / 8).all(1).nonzero()[:, 0].tolist()
     others = itertools.combinations(range(1, 8), count - 1)

@@ -46,12 +46,13 @@ def most_changed(frames: torch.Tensor, grid: int, rate: float) -> torch.Tensor:
 def _telling_frames(apart: np.ndarray, count: int) -> np.ndarray:
     """The frames that stand in best for all, each for those up to the next.
 
-    Dynamic programming finds the least sum of distances from each frame to its stand-in. So a cut
-    gets a frame of its own, and drift gets one every so often. They come sorted by how much each
-    differs from the one before.
+    A frame loses its distance from its stand-in, times the frames between them. Dynamic
+    programming finds the least sum, so a cut gets a frame of its own and drift one every so often.
+    They come sorted by how much each differs from the one before.
     """
-    last = len(apart) - 1
-    upto = np.where(np.tri(last + 1, k=-1, dtype=bool), np.inf, np.triu(apart).cumsum(1))
+    last, numbers = len(apart) - 1, np.arange(len(apart))
+    later = numbers - numbers[:, None]
+    upto = np.where(later < 0, np.inf, (apart * later.clip(0)).cumsum(1))
     least, starts = upto[0], []  # by the last frame that is stood in for
     for _ in range(count - 1):
         totals = least[:-1, None] + upto[1:]
