@@ -45,7 +45,7 @@ def test_a_rate_keeps_every_change_when_few_cells_change():
 
 @pytest.mark.parametrize("count", [1, 2, 4, 8])
 def test_a_rate_keeps_the_whole_frames_that_stand_in_best_when_all_change(count):
-    levels = np.random.default_rng(count).permutation(250)[:8]
+    levels = np.random.default_rng(count).permutation(8) * 8
     frames = torch.tensor(levels).byte()[:, None, None, None].repeat(1, 48, 48, 3)
 
     def loss(kept):
@@ -55,6 +55,14 @@ def test_a_rate_keeps_the_whole_frames_that_stand_in_best_when_all_change(count)
     kept = most_changed(frames, 4, 1 - count / 8).all(1).nonzero()[:, 0].tolist()
     others = itertools.combinations(range(1, 8), count - 1)
     assert len(kept) == count and loss(kept) == min(loss([0, *rest]) for rest in others)
+
+
+def test_no_scene_is_lost_when_there_are_more_than_whole_frames_fit():
+    colours = torch.tensor(list(itertools.product([0, 255], repeat=3)), dtype=torch.uint8)
+    frames = colours[:, None, None].repeat(1, 48, 48, 1)
+    assert most_changed(frames, 4, 0.5).sum(1).tolist() == [16, 7, 7, 7, 7, 7, 7, 6]
+    two_scenes = frames[[0, 1] * 4]
+    assert most_changed(two_scenes, 4, 0.5).all(1).sum() == 4
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.99])

@@ -16,6 +16,7 @@ from reelmill.kernels.evs import kept_count, reference
 
 PATCHES = 12  # a cell is averaged down to about this many a side, which removes sensor noise
 VISIBLE = 10.0  # levels of 255 by which one of those patches must change
+CUT = 60.0  # levels by which a new scene differs from all earlier frames, as a root mean square
 SPARSE = 0.5  # change is sparse when keeping all of it takes at most this share of a rate's quota
 
 
@@ -29,15 +30,19 @@ def most_changed(frames: torch.Tensor, grid: int, rate: float) -> torch.Tensor:
     """The mask that keeps as many cells as EVS would at this rate.
 
     Whole frames are kept, since a model that sees only the busiest cells of each frame strays
-    further than under a random mask. But where few cells change at all, each of those comes first.
+    further from its unpruned answer. But where that would lose a scene, all frames get an equal
+    share. And where few cells change at all, each of those comes first.
     """
     looks, keep = _looks(frames, grid), kept_count(len(frames), grid**2, rate)
     changes = _changes_since_kept(_distances(looks, math.inf))
     visible = changes > VISIBLE
-    apart = np.sqrt(np.square(_distances(looks, 2)).sum(0))
-    telling = _telling_frames(apart, math.ceil(keep / grid**2))
-    scores = changes.clip(max=255) / 256  # decides within the one frame that is kept in part
-    scores[telling] += np.arange(len(telling), 0, -1)[:, None]
+    apart = np.sqrt(np.square(_distances(looks, 2)).mean(0) / looks.shape[-1])
+    count = math.ceil(keep / grid**2)
+    scores = changes.argsort(1).argsort(1) / grid**2  # each cell's rank in its frame, below 1
+    scenes = (~np.tril(apart <= CUT, -1).any(1)).sum()
+    if scenes <= count:
+        scores[_telling_frames(apart, count)] += np.arange(count, 0, -1)[:, None]
+    scores[0] = np.inf
     if visible[1:].sum() <= SPARSE * (keep - grid**2):
         scores[visible] = np.inf
     return reference.select(torch.from_numpy(scores), keep)
