@@ -29,7 +29,7 @@ from tests.loopback import LOOPBACK_ONLY
 from tests.servers import Redis
 from tests.workers import FakeWorker
 
-CONCURRENCY = 256  # of a GPU worker; the peer gets the same
+CONCURRENCY = 256  # the peer gets the same
 IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 

@@ -24,7 +24,7 @@ def need_worker_packages() -> None:
 
 @click.command()
 @click.option("--tasks", metavar="LIST", help="transcribe, ask or both. Default: transcribe,ask.")
-@click.option("--concurrency", type=int, help="Jobs in flight. Default: 256 on a GPU, else 16.")
+@click.option("--concurrency", type=int, help="Jobs in flight. Default: 384 on a GPU, else 16.")
 @click.option("--gpus", metavar="all|LIST", help="Start one worker for each of these cards.")
 @click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors.")
 def worker(tasks: str | None, concurrency: int | None, gpus: str | None, quiet: bool) -> None:

@@ -63,6 +63,8 @@ def test_no_scene_is_lost_when_there_are_more_than_whole_frames_fit():
     assert most_changed(frames, 4, 0.5).sum(1).tolist() == [16, 7, 7, 7, 7, 7, 7, 6]
     two_scenes = frames[[0, 1] * 4]
     assert most_changed(two_scenes, 4, 0.5).all(1).sum() == 4
+    one_flash = frames[[0, 0, 0, 1, 0, 0, 0, 0]]
+    assert most_changed(one_flash, 4, 0.75).all(1).nonzero().flatten().tolist() == [0, 3]
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.99])

@@ -39,25 +39,26 @@ def most_changed(frames: torch.Tensor, grid: int, rate: float) -> torch.Tensor:
     apart = np.sqrt(np.square(_distances(looks, 2)).mean(0) / looks.shape[-1])
     count = math.ceil(keep / grid**2)
     scores = changes.argsort(1).argsort(1) / grid**2  # each cell's rank in its frame, below 1
-    scenes = (~np.tril(apart <= CUT, -1).any(1)).sum()
-    if scenes <= count:
-        scores[_telling_frames(apart, count)] += np.arange(count, 0, -1)[:, None]
+    scenes = (~np.tril(apart <= CUT, -1).any(1)).cumsum()  # how many have begun by each frame
+    if scenes[-1] <= count:
+        scores[_telling_frames(apart, scenes, count)] += np.arange(count, 0, -1)[:, None]
     scores[0] = np.inf
     if visible[1:].sum() <= SPARSE * (keep - grid**2):
         scores[visible] = np.inf
     return reference.select(torch.from_numpy(scores), keep)
 
 
-def _telling_frames(apart: np.ndarray, count: int) -> np.ndarray:
+def _telling_frames(apart: np.ndarray, scenes: np.ndarray, count: int) -> np.ndarray:
     """The frames that stand in best for all, each for those up to the next.
 
     A frame loses its distance from its stand-in, times the frames between them. Dynamic
-    programming finds the least sum, so a cut gets a frame of its own and drift one every so often.
+    programming finds the least sum, so drift gets a frame every so often. A new scene always does.
     They come sorted by how much each differs from the one before.
     """
     last, numbers = len(apart) - 1, np.arange(len(apart))
     later = numbers - numbers[:, None]
     upto = np.where(later < 0, np.inf, (apart * later.clip(0)).cumsum(1))
+    upto[scenes > scenes[:, None]] = np.inf
     least, starts = upto[0], []  # by the last frame that is stood in for
     for _ in range(count - 1):
         totals = least[:-1, None] + upto[1:]
