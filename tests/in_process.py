@@ -69,12 +69,9 @@ def loaded(name, role, engine, cache, **vllm_args):
             runner.run(model.close())
 
 
-def assert_greedy(tokens, logits, exact):
-    """`logits` are the oracle's when it is fed `tokens`.
-
-    In bfloat16 near ties go either way: transformers' own logits move by up to 0.45 deviations.
-    """
+def assert_greedy(tokens, logits, exact, deviations=0.2):
+    """`logits` are the oracle's when it is fed `tokens`. In bfloat16 near ties go either way."""
     assert tokens
     shortfall = logits.amax(-1) - logits[range(len(tokens)), tokens]
-    allowed = 0 if exact else 0.5 * logits[logits.abs() < 1e4].std()
+    allowed = 0 if exact else deviations * logits[logits.abs() < 1e4].std()
     assert shortfall.max() <= allowed, f"{tokens} fall short of the best by {shortfall}"

@@ -61,7 +61,8 @@ def test_every_window_opens_with_a_whole_frame_and_no_token_is_dropped(bench, tm
         **pruning,
     )
     *notes, answer = bench.requests
-    assert len(notes) == result.usage.windows == len(result.segments) >= 3
+    least = 3 if "prune_by" in pruning else 4  # whole frames need fewer time labels
+    assert len(notes) == result.usage.windows == len(result.segments) >= least
     assert all(rows_after_each_label(bench, note)[0] == 9 for note in notes)
     shown = {row.numpy().tobytes() for note in notes for row in note.prompt.media}
     assert shown == {row.numpy().tobytes() for row in result.artifacts["embeddings"]}

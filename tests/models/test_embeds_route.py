@@ -54,7 +54,7 @@ def prompt_of(smol, seed, frames=6, pruning=NONE, text="What is this? What is th
     )
 
 
-def check_against_the_oracle(smol, oracle, request, tokens):
+def check_against_the_oracle(smol, oracle, request, tokens, **tolerance):
     embeds = oracle.get_input_embeddings()(torch.tensor(request.prompt.ids + tokens[:-1]))
     embeds[: len(request.prompt.ids)][~torch.tensor(request.prompt.is_text)] = (
         request.prompt.media.float()
@@ -62,7 +62,7 @@ def check_against_the_oracle(smol, oracle, request, tokens):
     logits = oracle(inputs_embeds=embeds[None]).logits[0, -len(tokens) :]
     for step, row in enumerate(logits):
         penalise(row, penalties_of(request.sampling), request.prompt.text_ids, tokens[:step])
-    assert_greedy(tokens, logits, smol.exact)
+    assert_greedy(tokens, logits, smol.exact, **tolerance)
 
 
 def test_the_encoder_equals_transformers(smol, oracle):
@@ -150,7 +150,8 @@ def test_penalties_stay_right_through_reused_slots_and_preemption(smol, oracle):
     completions = smol.run(*map(smol.model.engine.generate, requests))
     for request, done in zip(requests, completions, strict=True):
         stop = [] if done.cut_off else list(smol.model.stop_ids)
-        check_against_the_oracle(smol, oracle, request, done.ids + stop)
+        # Over so many steps, transformers' own bfloat16 logits move by up to 0.45 deviations.
+        check_against_the_oracle(smol, oracle, request, done.ids + stop, deviations=0.5)
     assert sum(done.cut_off for done in completions) >= 6
 
 

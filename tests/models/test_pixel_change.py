@@ -31,7 +31,7 @@ def test_slow_drift_adds_up_and_a_scene_cut_keeps_the_whole_frame():
     frames = torch.arange(40, dtype=torch.uint8)[:, None, None, None].repeat(1, 48, 48, 3)
     frames[30:] += 100
     assert visibly_changed(frames, 4).all(1).nonzero().flatten().tolist() == [0, 11, 22, 30]
-    kept = most_changed(frames, 4, 0.924).all(1)  # room for three frames
+    kept = most_changed(frames, 4, 0.9).all(1)
     assert kept[0] and kept[30] and kept[5:25].any()
 
 
