@@ -111,6 +111,11 @@ def main(folder):
         room = room.result()
         worker.await_ready()
         seconds_a_job(client, clip, 24 if gpu else 1, end=None if gpu else 2)
+        if gpu:
+            headings = ["tokens", "windows", "seconds", "µs a token", "host MiB", "GPU MiB"]
+            print_table(
+                f"One long job, unpruned: {where}", headings, length_rows(client, worker, long_ones)
+            )
         headings = ["pruning", "seconds a job", "speed-up", "GPU busy %", "tokens encoded"]
         print_table(
             f"A still room with sensor noise: {where}",
@@ -123,11 +128,6 @@ def main(folder):
             headings,
             pruning_rows(client, clip, gpu),
         )
-        if gpu:
-            headings = ["tokens", "windows", "seconds", "µs a token", "host MiB", "GPU MiB"]
-            print_table(
-                f"One long job, unpruned: {where}", headings, length_rows(client, worker, long_ones)
-            )
 
 
 if __name__ == "__main__":

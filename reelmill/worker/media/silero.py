@@ -1,4 +1,4 @@
-"""Silero's voice detector in NumPy: its published weights and sums, in under half the time.
+"""Silero's voice detector in NumPy: its published weights and sums, in a quicker order.
 
 The published graph convolves each step on its own, over four frames. Here the spectrum is an FFT,
 and each convolution is one matrix product for all steps.

@@ -93,9 +93,9 @@ class _Cutter:
         self._ties = dict(
             zip(offsets, np.interp(stamps, steps, self._spoken).tolist(), strict=True)
         )
-        breaks = {found.start() for found in _BREAK.finditer(self.text)} | set(offsets)
-        self._breaks = np.array(sorted(breaks))
-        self._worths = np.array([self._worth(at) for at in sorted(breaks)])
+        breaks = sorted({found.start() for found in _BREAK.finditer(self.text)} | set(offsets))
+        self._breaks = np.array(breaks)
+        self._worths = np.array([self._worth(at) for at in breaks])
 
         heard = np.flatnonzero(voiced)
         edges = [
