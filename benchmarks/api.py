@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from reelmill import Client
-from reelmill.tasks.desk import Desk
+from reelmill.tasks.service import Desk
 from reelmill.tasks.settings import Settings
 from tests.loopback import LOOPBACK_ONLY
 from tests.servers import Redis, Server, free_port
@@ -129,7 +129,7 @@ def measure_upload(settings, size):
 
 @contextlib.contextmanager
 def s3_store(folder):
-    from reelmill.tasks.stores.s3 import s3_client
+    from reelmill.tasks.storage.s3 import s3_client
     from tests.seaweedfs import SeaweedFS, using
 
     with SeaweedFS(folder) as server, using(server):

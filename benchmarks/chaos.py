@@ -10,11 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from reelmill.tasks.stores.s3 import s3_client
+from reelmill.tasks.storage.s3 import s3_client
 from tests.chaos.storm import FAULTS, Storm
-from tests.ledger.rigging import SWITCHES
 from tests.loopback import LOOPBACK_ONLY
 from tests.seaweedfs import SeaweedFS, using
+from tests.tasks.ledger.rigging import SWITCHES
 
 # For each 2,500 jobs. SeaweedFS needs a quarter of a minute to come back from a kill.
 ROUND = [

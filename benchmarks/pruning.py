@@ -21,8 +21,8 @@ from reelmill.tasks.spec import Sampling
 from reelmill.worker.engines.protocol import Request
 from reelmill.worker.models.loading import load_models
 from reelmill.worker.models.protocol import Pruning, Shot
-from tests.media.reading import read
 from tests.needs import MEDIA
+from tests.worker.media.reading import read
 
 FRAMES, ANSWER_TOKENS = 8, 20
 MODES = [("none", 0), ("embeddings", 0.5), ("embeddings", 0.75), ("pixels", 0.5), ("pixels", 0.75)]

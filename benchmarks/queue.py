@@ -18,15 +18,15 @@ from pathlib import Path
 import psutil
 
 from benchmarks import bare_celery
-from reelmill.tasks.desk import Desk, Staged
-from reelmill.tasks.ledger import Lease, Ledger
-from reelmill.tasks.order import DEFAULT_TENANT, new_id
-from reelmill.tasks.pinning import pin_file
+from reelmill.tasks.ledger.ledger import Lease, Ledger
+from reelmill.tasks.ledger.records import DEFAULT_TENANT, new_id
+from reelmill.tasks.service import Desk, Staged
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import parse_spec
-from tests.ledger.rigging import order_of, pop
+from reelmill.tasks.storage.pinning import pin_file
 from tests.loopback import LOOPBACK_ONLY
 from tests.servers import Redis
+from tests.tasks.ledger.rigging import order_of, pop
 from tests.workers import FakeWorker
 
 CONCURRENCY = 256  # the peer gets the same

@@ -19,9 +19,9 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from msgspec.structs import replace
 
-from reelmill.tasks.patience import Patience
+from reelmill.tasks.retry import Patience
 from reelmill.tasks.settings import Settings
-from reelmill.tasks.stores.s3 import s3_client
+from reelmill.tasks.storage.s3 import s3_client
 from tests.ingest.scene import Scene
 from tests.loopback import LOOPBACK_ONLY
 from tests.seaweedfs import SeaweedFS, using

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from reelmill.old_imports import OldPathImporter
+
 if TYPE_CHECKING:
-    from reelmill.tasks.async_client import AsyncBatch, AsyncClient, AsyncJob
-    from reelmill.tasks.canvas import TaskFailed, celery_task
-    from reelmill.tasks.client import Batch, Client, Job
+    from reelmill.client.async_client import AsyncBatch, AsyncClient, AsyncJob
+    from reelmill.client.canvas import TaskFailed, celery_task
+    from reelmill.client.sync_client import Batch, Client, Job
     from reelmill.tasks.errors import (
         IdempotencyConflict,
         InvalidSpec,
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
         Unavailable,
         WrongState,
     )
-    from reelmill.tasks.order import JobInfo
+    from reelmill.tasks.ledger.records import JobInfo
     from reelmill.tasks.result import Result, Segment
     from reelmill.tasks.spec import JobSpec, Output, Sampling
     from reelmill.tasks.wire import NotAllowed, Unauthorized
@@ -53,14 +56,25 @@ __all__ = [
     "WrongState",
     "celery_task",
 ]
-_MODULES = ("errors", "spec", "result", "order", "wire", "client", "async_client", "canvas")
+_MODULES = (
+    "tasks.errors",
+    "tasks.spec",
+    "tasks.result",
+    "tasks.ledger.records",
+    "tasks.wire",
+    "client.sync_client",
+    "client.async_client",
+    "client.canvas",
+)
+
+sys.meta_path.append(OldPathImporter())
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that decoder children and `--help` start quickly."""
     if name in __all__:
         for module in _MODULES:
-            found = vars(importlib.import_module(f"reelmill.tasks.{module}"))
+            found = vars(importlib.import_module(f"reelmill.{module}"))
             if name in found:
                 return found[name]
     raise AttributeError(f"module 'reelmill' has no attribute {name!r}")

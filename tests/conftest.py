@@ -3,7 +3,7 @@ import os
 import hypothesis
 import pytest
 
-from reelmill.tasks.order import new_id
+from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.settings import Settings
 from tests.loopback import LOOPBACK_ONLY
 from tests.needs import has_cuda
@@ -47,13 +47,13 @@ def s3_server():
     """Moto, which serves SQS too. This process and its children use it from here on."""
     with Moto() as server, pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", server.url)
-        patch.setattr("reelmill.tasks.stores.s3._client", None)
+        patch.setattr("reelmill.tasks.storage.s3._client", None)
         yield server
 
 
 @pytest.fixture
 def bucket(s3_server):
-    from reelmill.tasks.stores.s3 import s3_client
+    from reelmill.tasks.storage.s3 import s3_client
 
     name = f"bucket-{new_id()}"
     s3_client().create_bucket(Bucket=name)

@@ -26,11 +26,11 @@ from pathlib import Path
 from reelmill.tasks.logs import current_job
 from reelmill.tasks.result import Segment
 from reelmill.tasks.settings import Settings
-from reelmill.worker.celery_app import create_app
 from reelmill.worker.engines.protocol import EngineDied
 from reelmill.worker.hardware import Hardware
 from reelmill.worker.models.protocol import Heard, Models, Phrase
-from reelmill.worker.speech.transcribing import Transcriber
+from reelmill.worker.pipelines.transcribe.transcriber import Transcriber
+from reelmill.worker.runtime.celery_app import create_app
 
 orders = contextvars.ContextVar("orders", default=None)
 

@@ -61,5 +61,5 @@ def using(server):
     """This process and its children use this S3 server inside the block."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", server.url)
-        patch.setattr("reelmill.tasks.stores.s3._client", None)
+        patch.setattr("reelmill.tasks.storage.s3._client", None)
         yield server

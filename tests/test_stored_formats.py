@@ -11,11 +11,11 @@ import torch
 from reelmill import Result, Segment, codec
 from reelmill.cli.out_folder import RECORD, OutFolder
 from reelmill.tasks.settings import Settings
-from reelmill.worker.ask.notes import Note
-from reelmill.worker.ask.windows import Span
-from reelmill.worker.keeping import unseal
-from reelmill.worker.speech.hearing import Passage
-from reelmill.worker.speech.transcribing import Transcript
+from reelmill.worker.pipelines.ask.notes import Note
+from reelmill.worker.pipelines.ask.windows import Span
+from reelmill.worker.pipelines.transcribe.retries import Passage
+from reelmill.worker.pipelines.transcribe.transcriber import Transcript
+from reelmill.worker.stored_items import unseal
 
 GOLDEN = Path(__file__).parent / "golden"
 SEGMENT = Segment(0.5, 2.0, "Grüße.", 1)

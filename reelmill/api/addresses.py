@@ -9,12 +9,12 @@ import re
 import httpx
 
 from reelmill.api.settings import ApiSettings
-from reelmill.tasks import pinning
+from reelmill.tasks.delivery.webhooks import operator_key
 from reelmill.tasks.errors import InvalidSettings, InvalidSpec, JobError
 from reelmill.tasks.outbound import Outbound
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import JobSpec
-from reelmill.tasks.webhooks import operator_key
+from reelmill.tasks.storage import pinning
 from reelmill.tasks.wire import NotAllowed
 
 

@@ -26,10 +26,10 @@ from reelmill.api.problems import HEADERS, describe
 from reelmill.api.pruning import get_pruning
 from reelmill.api.settings import ApiSettings
 from reelmill.api.webhook_secret import get_webhook_secret
-from reelmill.tasks.connection import durability_risks
+from reelmill.tasks.delivery.webhooks import operator_key
+from reelmill.tasks.ledger.connection import durability_risks
 from reelmill.tasks.redaction import redact
 from reelmill.tasks.settings import Settings
-from reelmill.tasks.webhooks import operator_key
 from reelmill.tasks.wire import Refused
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from reelmill.api.intake import IntoBatch, accept, checked_spec
 from reelmill.api.openapi import TEXT, Contract, either
 from reelmill.api.problems import Refusal, describe
 from reelmill.tasks.errors import InvalidSpec, QueueFull, ReelmillError, Unavailable
-from reelmill.tasks.order import new_id
+from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.spec import JobSpec
 from reelmill.tasks.wire import BatchChange, BatchEntry, BatchInfo, BatchReceipt
 

@@ -14,12 +14,12 @@ import msgspec
 from litestar import Request, Response
 
 from reelmill.api.addresses import Addresses
-from reelmill.api.gate import Gate
+from reelmill.api.auth import Gate
 from reelmill.api.problems import Refusal
 from reelmill.api.settings import ApiSettings
-from reelmill.tasks.desk import Desk
 from reelmill.tasks.errors import InvalidSpec
-from reelmill.tasks.fleet import Fleet
+from reelmill.tasks.ledger.fleet import Fleet
+from reelmill.tasks.service import Desk
 from reelmill.tasks.settings import Settings
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from litestar.response import Stream
 from reelmill.api.call import Call
 from reelmill.api.openapi import TEXT, Contract
 from reelmill.tasks.errors import JobNotFound, Unavailable
-from reelmill.tasks.order import JobInfo
+from reelmill.tasks.ledger.records import JobInfo
 
 EVENT_STREAM = "text/event-stream"
 EVENT = {"type": "object", "properties": {"event": TEXT, "data": TEXT}}

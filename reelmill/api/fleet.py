@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from reelmill.api.call import Call
 from reelmill.api.openapi import Contract, either
-from reelmill.tasks.fleet import Queue, Worker
+from reelmill.tasks.ledger.fleet import Queue, Worker
 from reelmill.tasks.result import Models
 
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import msgspec
 
 from reelmill.api.call import Call
-from reelmill.tasks.desk import Staged
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.result import Status
+from reelmill.tasks.service import Staged
 from reelmill.tasks.spec import JobSpec, parse_spec
 from reelmill.tasks.wire import Accepted
 

@@ -13,8 +13,8 @@ from reelmill.api.openapi import BINARY, TEXT, Contract, either
 from reelmill.api.problems import Refusal
 from reelmill.api.uploads import FORM, Fields, receiving
 from reelmill.tasks.errors import InvalidSpec
-from reelmill.tasks.formats import FORMATS
-from reelmill.tasks.order import JobInfo
+from reelmill.tasks.formats.file_formats import FORMATS
+from reelmill.tasks.ledger.records import JobInfo
 from reelmill.tasks.result import Result, Status
 from reelmill.tasks.spec import Format, JobSpec
 from reelmill.tasks.wire import MAX_IDS, Accepted, JobPage

@@ -9,7 +9,7 @@ from litestar import Response, get
 
 from reelmill.api.call import Call
 from reelmill.api.openapi import TEXT, Contract
-from reelmill.tasks.fleet import Fleet, Totals
+from reelmill.tasks.ledger.fleet import Fleet, Totals
 from reelmill.tasks.spec import Task
 
 Samples = Mapping[tuple[str, ...], float]  # label values -> value

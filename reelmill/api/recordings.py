@@ -16,7 +16,7 @@ from reelmill.api.intake import Parameters
 from reelmill.api.openapi import BINARY, Contract, either
 from reelmill.api.problems import Refusal
 from reelmill.api.store_ranges import Reader, open_range, size_of
-from reelmill.tasks.order import input_key
+from reelmill.tasks.ledger.records import input_key
 
 TICKET_SECONDS = 6 * 3600
 CHUNK_BYTES = 1 << 19

@@ -10,7 +10,7 @@ from typing import Any
 import uvicorn
 
 from reelmill.api.app import create_app
-from reelmill.api.gate import is_loopback
+from reelmill.api.auth import is_loopback
 from reelmill.api.settings import ApiSettings
 from reelmill.tasks.errors import InvalidSettings, Unavailable
 from reelmill.tasks.settings import Settings

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from reelmill.tasks.errors import InvalidSettings
-from reelmill.tasks.order import DEFAULT_TENANT
+from reelmill.tasks.ledger.records import DEFAULT_TENANT
 from reelmill.tasks.settings import Count, FromEnvironment, Seconds
 
 _TOKEN = r"[!-~]+"

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from reelmill.tasks.errors import Unavailable
-from reelmill.tasks.stores import Store
-from reelmill.tasks.stores.folder import FolderStore
+from reelmill.tasks.storage.folder import FolderStore
+from reelmill.tasks.storage.store import Store
 
 Reader = IO[bytes]
 
@@ -20,7 +20,7 @@ def size_of(store: Store, key: str) -> int | None:
         with _disk(store), contextlib.suppress(FileNotFoundError):
             return (store.root / key).stat().st_size
         return None
-    from reelmill.tasks.stores import s3
+    from reelmill.tasks.storage import s3
 
     with s3.reaching_s3(store.url):
         try:
@@ -40,7 +40,7 @@ def open_range(store: Store, key: str, part: range) -> Reader:
             file = (store.root / key).open("rb")
             file.seek(part.start)
             return file
-    from reelmill.tasks.stores import s3
+    from reelmill.tasks.storage import s3
 
     with s3.reaching_s3(store.url):
         span = f"bytes={part.start}-{part.stop - 1}"

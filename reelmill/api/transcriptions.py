@@ -18,10 +18,10 @@ from reelmill.api.intake import accept, checked_spec
 from reelmill.api.openapi import BINARY, TEXT, Contract, inline
 from reelmill.api.problems import Refusal
 from reelmill.api.uploads import FORM, Fields, receiving
+from reelmill.client.polling import watch
+from reelmill.client.transport import RedisLink
 from reelmill.tasks.errors import InvalidSpec, ReelmillError
-from reelmill.tasks.formats import FORMATS
-from reelmill.tasks.link import RedisLink
-from reelmill.tasks.polling import watch
+from reelmill.tasks.formats.file_formats import FORMATS
 from reelmill.tasks.result import Result, Segment, Status
 from reelmill.tasks.spec import JobSpec
 

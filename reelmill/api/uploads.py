@@ -12,8 +12,8 @@ import multipart
 
 from reelmill.api.call import MAX_SPEC_BYTES, Call
 from reelmill.api.problems import Refusal
-from reelmill.tasks.desk import Staged
 from reelmill.tasks.errors import InvalidSpec, Unavailable
+from reelmill.tasks.service import Staged
 
 FORM = "multipart/form-data"
 MAX_PARTS = 64

@@ -8,8 +8,8 @@ from litestar import Response, get
 from reelmill.api.call import Call
 from reelmill.api.openapi import Contract, either
 from reelmill.api.problems import Refusal
+from reelmill.tasks.delivery.webhooks import tenant_secret
 from reelmill.tasks.errors import InvalidSettings
-from reelmill.tasks.webhooks import tenant_secret
 
 
 class WebhookSecret(msgspec.Struct):

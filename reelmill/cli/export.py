@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from reelmill.cli.options import ANY_PATH
-from reelmill.tasks.connection import reaching
-from reelmill.tasks.desk import Desk
-from reelmill.tasks.patience import command_patience
+from reelmill.tasks.formats.shards import Shards
+from reelmill.tasks.ledger.connection import reaching
+from reelmill.tasks.retry import command_patience
+from reelmill.tasks.service import Desk
 from reelmill.tasks.settings import Settings
-from reelmill.tasks.shards import Shards
-from reelmill.tasks.stores import Store, open_store
+from reelmill.tasks.storage.store import Store, open_store
 
 
 @click.command()
@@ -58,7 +58,7 @@ def export(batch: str, to: str, shard_size: int, wait: bool, partial: bool) -> N
 
 def _destination(to: str) -> Store:
     if to.startswith("s3://"):
-        from reelmill.tasks.listing import check_listable
+        from reelmill.tasks.storage.listing import check_listable
 
         check_listable(to, "--to")
         return open_store(to)

@@ -12,13 +12,13 @@ from typing import Any
 
 import click
 
-from reelmill.tasks.client import Submission
+from reelmill.client.sync_client import Submission
 from reelmill.tasks.errors import InvalidSpec
-from reelmill.tasks.order import Source
-from reelmill.tasks.patience import command_patience
-from reelmill.tasks.pinning import is_path
-from reelmill.tasks.sidecars import is_sidecar
+from reelmill.tasks.ledger.records import Source
+from reelmill.tasks.retry import command_patience
 from reelmill.tasks.spec import parse_spec
+from reelmill.tasks.storage.pinning import is_path
+from reelmill.tasks.storage.sidecars import is_sidecar
 
 Fields = dict[str, Any]
 _ONE_KEY = "--idempotency-key names one job, but there are several inputs"
@@ -54,7 +54,7 @@ def named_inputs(inputs: Sequence[str], lists: Sequence[str], options: Fields) -
     for name in lists:
         named += _listed(name, options)
     for fields in filter(is_prefix, named):
-        from reelmill.tasks.listing import check_listable
+        from reelmill.tasks.storage.listing import check_listable
 
         if "idempotency_key" in fields:
             raise click.UsageError("--idempotency-key names one job; a prefix resumes without it")
@@ -105,7 +105,7 @@ def _files_of(fields: Fields, out: Path | None) -> Iterator[Fields]:
 
 
 def _objects_of(fields: Fields, store: str | None) -> Iterator[Fields]:
-    from reelmill.tasks import listing
+    from reelmill.tasks.storage import listing
 
     prefix, spec, passed_over = fields["input"], parse_spec({**fields, "input": "any"}), 0
     written = [store and f"{store.rstrip('/')}/jobs", spec.output and spec.output.to]

@@ -9,11 +9,11 @@ import msgspec
 
 from reelmill.cli.options import FORMAT
 from reelmill.cli.report import plain, print_problems, print_result
-from reelmill.tasks.client import Client
-from reelmill.tasks.desk import Desk
+from reelmill.client.sync_client import Client
 from reelmill.tasks.errors import JobNotFound
-from reelmill.tasks.order import JobInfo
+from reelmill.tasks.ledger.records import JobInfo
 from reelmill.tasks.result import Status
+from reelmill.tasks.service import Desk
 from reelmill.tasks.settings import Settings
 
 text_or_json = click.option(

@@ -11,14 +11,14 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from reelmill.tasks import pinning
-from reelmill.tasks.client import Submission
-from reelmill.tasks.desk import stem_of
+from reelmill.client.sync_client import Submission
 from reelmill.tasks.errors import Unavailable
-from reelmill.tasks.formats import ERROR_EXTENSION, FORMATS, file_stem
+from reelmill.tasks.formats.file_formats import ERROR_EXTENSION, FORMATS, file_stem
 from reelmill.tasks.result import Result, Status
+from reelmill.tasks.service import stem_of
 from reelmill.tasks.settings import Settings
-from reelmill.tasks.stores import open_store
+from reelmill.tasks.storage import pinning
+from reelmill.tasks.storage.store import open_store
 
 RECORD = ".reelmill.jsonl"
 

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from reelmill.cli.out_folder import OutFolder, Place
-from reelmill.tasks.formats import FORMATS
+from reelmill.tasks.formats.file_formats import FORMATS
 from reelmill.tasks.result import Result, Status
 from reelmill.tasks.settings import Settings
 

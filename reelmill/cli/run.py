@@ -21,13 +21,13 @@ from reelmill.cli.options import input_and_output_options, job_options
 from reelmill.cli.report import Report
 from reelmill.cli.waiting import follow, submit_all
 from reelmill.cli.worker import need_worker_packages
-from reelmill.tasks import tether
-from reelmill.tasks.client import Client, Job, Submission
-from reelmill.tasks.order import job_folder
-from reelmill.tasks.private_redis import private_redis, redis_program
+from reelmill.client.sync_client import Client, Job, Submission
+from reelmill.tasks.ledger.records import job_folder
+from reelmill.tasks.processes import child_process
+from reelmill.tasks.processes.private_redis import private_redis, redis_program
 from reelmill.tasks.result import Result
 from reelmill.tasks.settings import Settings
-from reelmill.tasks.stores import open_store
+from reelmill.tasks.storage.store import open_store
 
 DELIVERY_SECONDS = 30
 
@@ -63,7 +63,7 @@ def run(
         with contextlib.ExitStack() as stack:
             report.deliver(lambda: _through_the_queue(stack, program, settings, report, verbose))
     click.echo("No redis-server on PATH: running in this process, without the queue.", err=True)
-    from reelmill.worker.direct import run_directly
+    from reelmill.worker.runtime.in_process import run_directly
 
     report.deliver(lambda: run_directly(settings, submissions, report.show))
 
@@ -81,7 +81,9 @@ def _through_the_queue(
     command = [sys.executable, "-P", "-m", "reelmill", "worker", *([] if verbose else ["--quiet"])]
     environment = os.environ | settings.as_environment()
     worker = stack.enter_context(
-        tether.child(command, env=environment, stdout=sys.stderr if verbose else DEVNULL, grace=5)
+        child_process.child(
+            command, env=environment, stdout=sys.stderr if verbose else DEVNULL, grace=5
+        )
     )
 
     def check_worker() -> None:

@@ -12,11 +12,11 @@ from reelmill.cli.inputs import Fields, ListedObject, each_job, is_prefix, named
 from reelmill.cli.options import input_and_output_options, job_options
 from reelmill.cli.report import Report
 from reelmill.cli.waiting import follow, submit_all
+from reelmill.client.sync_client import Client, Job
 from reelmill.tasks.backfill import Backfill, Entered
-from reelmill.tasks.client import Client, Job
-from reelmill.tasks.desk import Desk
-from reelmill.tasks.order import new_id
-from reelmill.tasks.patience import command_patience
+from reelmill.tasks.ledger.records import new_id
+from reelmill.tasks.retry import command_patience
+from reelmill.tasks.service import Desk
 from reelmill.tasks.settings import Settings
 
 

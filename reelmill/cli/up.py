@@ -19,13 +19,18 @@ from msgspec.structs import replace
 
 from reelmill.api.settings import ApiSettings
 from reelmill.cli.api import listening_options
-from reelmill.cli.kept import Kept, stop_on_signals, worker_process
+from reelmill.cli.supervisor import Kept, stop_on_signals, worker_process
 from reelmill.cli.worker import need_worker_packages
 from reelmill.tasks.errors import InvalidSettings, Unavailable
-from reelmill.tasks.fleet import Fleet
-from reelmill.tasks.ledger import Ledger
+from reelmill.tasks.ledger.fleet import Fleet
+from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.logs import configure_logging
-from reelmill.tasks.private_redis import INSTALL_REDIS, redis_program, redis_server, socket_for
+from reelmill.tasks.processes.private_redis import (
+    INSTALL_REDIS,
+    redis_program,
+    redis_server,
+    socket_for,
+)
 from reelmill.tasks.settings import Settings, announced
 
 if TYPE_CHECKING:

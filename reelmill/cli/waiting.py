@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 import click
 
 from reelmill.cli.report import Report, plain
-from reelmill.tasks.client import Client, Job
-from reelmill.tasks.order import new_id
-from reelmill.tasks.patience import command_patience
+from reelmill.client.sync_client import Client, Job
+from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.result import Result
+from reelmill.tasks.retry import command_patience
 
 WATCHED = 512  # jobs of a batch start in order, so only the oldest open ones are polled
 

@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from reelmill.cli.options import ANY_PATH, job_options
-from reelmill.tasks.desk import Desk
 from reelmill.tasks.logs import configure_logging
-from reelmill.tasks.patience import OUTAGE_SECONDS
+from reelmill.tasks.retry import OUTAGE_SECONDS
+from reelmill.tasks.service import Desk
 from reelmill.tasks.settings import Settings
 
 

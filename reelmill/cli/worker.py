@@ -40,11 +40,11 @@ def worker(tasks: str | None, concurrency: int | None, gpus: str | None, quiet: 
     settings = Settings.read(os.environ | overrides)
     need_worker_packages()
     if gpus is not None:
-        from reelmill.cli.cards import work_on_each
+        from reelmill.cli.gpus import work_on_each
 
         work_on_each(gpus, settings, quiet)
         return
-    from reelmill.worker.celery_app import create_app
+    from reelmill.worker.runtime.celery_app import create_app
 
     level = "WARNING" if quiet else "INFO"
     create_app(settings).start(["--quiet", "worker", "--loglevel", level])

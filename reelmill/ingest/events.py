@@ -14,7 +14,7 @@ from botocore.exceptions import ClientError
 
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.spec import is_web_address
-from reelmill.tasks.stores.s3 import reaching_s3, s3_client, status_of
+from reelmill.tasks.storage.s3 import reaching_s3, s3_client, status_of
 
 log = logging.getLogger(__name__)
 LONG_POLL_SECONDS = 5

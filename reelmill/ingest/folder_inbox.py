@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from reelmill.ingest.inbox import Drop
-from reelmill.tasks.desk import Desk, Staged
 from reelmill.tasks.errors import InvalidSpec, Unavailable
-from reelmill.tasks.listing import as_prefix, is_hidden
-from reelmill.tasks.patience import Patience
+from reelmill.tasks.retry import Patience
+from reelmill.tasks.service import Desk, Staged
+from reelmill.tasks.storage.listing import as_prefix, is_hidden
 
 log = logging.getLogger(__name__)
 PAGE = 1000

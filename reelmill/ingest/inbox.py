@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from reelmill.tasks.desk import Desk, Staged
-from reelmill.tasks.order import Source
-from reelmill.tasks.patience import Patience
+from reelmill.tasks.ledger.records import Source
+from reelmill.tasks.retry import Patience
+from reelmill.tasks.service import Desk, Staged
 
 
 class Drop(NamedTuple):

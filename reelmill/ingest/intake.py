@@ -20,11 +20,11 @@ from reelmill.ingest.folder_options import FolderOptions, folder_of
 from reelmill.ingest.inbox import Drop, Inbox
 from reelmill.ingest.options_file import BrokenOptions
 from reelmill.ingest.versions import FORMAT_VERSION, Reading, State, Taken, Versions
-from reelmill.tasks.desk import Desk
-from reelmill.tasks.once import accept_once
-from reelmill.tasks.patience import Patience
-from reelmill.tasks.sidecars import is_sidecar
+from reelmill.tasks.idempotency import accept_once
+from reelmill.tasks.retry import Patience
+from reelmill.tasks.service import Desk
 from reelmill.tasks.spec import JobSpec, parse_spec
+from reelmill.tasks.storage.sidecars import is_sidecar
 
 log = logging.getLogger(__name__)
 AGAIN = 0.05  # seconds until a file that changed under us is looked at again

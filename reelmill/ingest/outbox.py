@@ -12,12 +12,12 @@ from typing import Protocol
 
 from botocore.exceptions import ClientError
 
-from reelmill.tasks import listing
 from reelmill.tasks.errors import InvalidSpec, Unavailable
-from reelmill.tasks.formats import ERROR_EXTENSION
-from reelmill.tasks.pinning import printable
-from reelmill.tasks.stores.folder import FolderStore
-from reelmill.tasks.stores.s3 import reaching_s3, s3_client, split_url, status_of
+from reelmill.tasks.formats.file_formats import ERROR_EXTENSION
+from reelmill.tasks.storage import listing
+from reelmill.tasks.storage.folder import FolderStore
+from reelmill.tasks.storage.pinning import printable
+from reelmill.tasks.storage.s3 import reaching_s3, s3_client, split_url, status_of
 
 LOCK_SECONDS = 5
 

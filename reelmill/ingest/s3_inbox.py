@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from botocore.exceptions import ClientError
 
 from reelmill.ingest.inbox import Drop
-from reelmill.tasks import listing
-from reelmill.tasks.desk import Desk, Staged, stem_of
-from reelmill.tasks.order import Source, new_id
-from reelmill.tasks.patience import Patience
-from reelmill.tasks.stores.s3 import reaching_s3, s3_client, split_url, status_of, unversioned
+from reelmill.tasks.ledger.records import Source, new_id
+from reelmill.tasks.retry import Patience
+from reelmill.tasks.service import Desk, Staged, stem_of
+from reelmill.tasks.storage import listing
+from reelmill.tasks.storage.s3 import reaching_s3, s3_client, split_url, status_of, unversioned
 
 
 class S3Inbox:

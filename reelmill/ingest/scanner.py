@@ -10,18 +10,18 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-from reelmill.ingest.complaints import Complaints
 from reelmill.ingest.folder_options import FolderOptions, is_options_file
 from reelmill.ingest.inbox import Inbox
 from reelmill.ingest.intake import Intake
+from reelmill.ingest.options_errors import Complaints
 from reelmill.ingest.options_file import BrokenOptions
 from reelmill.ingest.outbox import Outbox
 from reelmill.ingest.versions import Taken, Versions
-from reelmill.tasks.desk import Desk
 from reelmill.tasks.errors import Unavailable
-from reelmill.tasks.listing import as_prefix, is_clutter
-from reelmill.tasks.patience import Patience
-from reelmill.tasks.sidecars import is_sidecar
+from reelmill.tasks.retry import Patience
+from reelmill.tasks.service import Desk
+from reelmill.tasks.storage.listing import as_prefix, is_clutter
+from reelmill.tasks.storage.sidecars import is_sidecar
 
 log = logging.getLogger(__name__)
 LONGEST_BACK_OFF = 30.0

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from reelmill.tasks.connection import reaching
 from reelmill.tasks.errors import InvalidSettings
-from reelmill.tasks.ledger import Ledger
+from reelmill.tasks.ledger.connection import reaching
+from reelmill.tasks.ledger.ledger import Ledger
 
 FORMAT_VERSION = 1
 

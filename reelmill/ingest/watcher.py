@@ -12,20 +12,20 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from reelmill.ingest.courier import Courier
 from reelmill.ingest.events import Events
 from reelmill.ingest.folder_inbox import FolderInbox
 from reelmill.ingest.folder_options import folder_of, is_options_file
 from reelmill.ingest.inbox import Inbox
 from reelmill.ingest.intake import outbox_kind
 from reelmill.ingest.outbox import FolderOutbox, Outbox, S3Outbox
+from reelmill.ingest.output_writer import Courier
 from reelmill.ingest.s3_inbox import S3Inbox
 from reelmill.ingest.scanner import Scanner
 from reelmill.ingest.versions import Versions
-from reelmill.tasks.connection import durability_risks, reaching
-from reelmill.tasks.desk import Desk
 from reelmill.tasks.errors import InvalidSpec
-from reelmill.tasks.patience import Patience, Stopped
+from reelmill.tasks.ledger.connection import durability_risks, reaching
+from reelmill.tasks.retry import Patience, Stopped
+from reelmill.tasks.service import Desk
 
 log = logging.getLogger(__name__)
 TICK = 0.25

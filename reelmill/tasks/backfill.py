@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from reelmill.tasks import pinning
-from reelmill.tasks.connection import reaching
-from reelmill.tasks.desk import Desk, Staged, stem_of
-from reelmill.tasks.once import accept_once
-from reelmill.tasks.order import DEFAULT_TENANT, Source, new_id
-from reelmill.tasks.patience import Patience
+from reelmill.tasks.idempotency import accept_once
+from reelmill.tasks.ledger.connection import reaching
+from reelmill.tasks.ledger.records import DEFAULT_TENANT, Source, new_id
+from reelmill.tasks.retry import Patience
+from reelmill.tasks.service import Desk, Staged, stem_of
 from reelmill.tasks.spec import JobSpec, parse_spec
+from reelmill.tasks.storage import pinning
 
 
 class Entered(NamedTuple):

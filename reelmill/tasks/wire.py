@@ -13,7 +13,7 @@ from reelmill.tasks.errors import (
     Unavailable,
     WrongState,
 )
-from reelmill.tasks.order import JobInfo
+from reelmill.tasks.ledger.records import JobInfo
 from reelmill.tasks.result import Status
 
 MAX_IDS = 100  # in one `GET /v1/jobs?id=`

@@ -10,7 +10,7 @@ def __getattr__(name: str) -> Any:
     if name != "app":
         raise AttributeError(f"module 'reelmill.worker' has no attribute {name!r}")
     from reelmill.tasks.settings import Settings
-    from reelmill.worker.celery_app import create_app
+    from reelmill.worker.runtime.celery_app import create_app
 
     globals()["app"] = create_app(Settings.read())
     return globals()["app"]

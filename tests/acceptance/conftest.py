@@ -3,7 +3,7 @@
 import pytest
 
 from reelmill import Client
-from reelmill.tasks.order import new_id
+from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.settings import Settings
 from tests.needs import need_model, need_module
 from tests.workers import Worker

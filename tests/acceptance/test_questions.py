@@ -9,9 +9,9 @@ from reelmill.worker.engines.protocol import Request
 from reelmill.worker.models.protocol import Pruning, Shot
 from tests.acceptance.conftest import VISION
 from tests.in_process import loaded
-from tests.media.reading import read
 from tests.needs import need_model, public_media
 from tests.recordings import SAMPLES
+from tests.worker.media.reading import read
 
 pytestmark = pytest.mark.models
 

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from reelmill.api.app import create_app
 from reelmill.api.server import server_of
 from reelmill.api.settings import ApiSettings
-from reelmill.tasks.desk import Desk
 from reelmill.tasks.errors import Unavailable
-from reelmill.tasks.ledger import Lease
-from reelmill.tasks.order import input_key, job_folder
+from reelmill.tasks.ledger.ledger import Lease
+from reelmill.tasks.ledger.records import input_key, job_folder
 from reelmill.tasks.result import Error, Segment, Status
+from reelmill.tasks.service import Desk
 from tests.needs import ROOT
 from tests.servers import wait_until
 

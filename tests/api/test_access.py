@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from reelmill.api.settings import ApiSettings
 from reelmill.cli import main
-from reelmill.tasks.desk import Desk
 from reelmill.tasks.errors import InvalidSettings
+from reelmill.tasks.service import Desk
 from tests.api.rig import SECRET, URL, environment
 from tests.servers import Redis
 

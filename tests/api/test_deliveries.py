@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from reelmill import Client, Output, Result, Segment
-from reelmill.tasks.deliveries import THREADS, Courier, copy_to_output
-from reelmill.tasks.desk import Desk
+from reelmill.tasks.delivery.outbox import THREADS, Courier, copy_to_output
+from reelmill.tasks.delivery.webhooks import event_of, tenant_secret
 from reelmill.tasks.result import Input
-from reelmill.tasks.stores import open_store
-from reelmill.tasks.webhooks import event_of, tenant_secret
+from reelmill.tasks.service import Desk
+from reelmill.tasks.storage.store import open_store
 from tests.api.rig import GOLDEN, SECRET, receiver, repeating
 from tests.servers import wait_until
 

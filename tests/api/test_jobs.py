@@ -9,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 from reelmill import Result
-from reelmill.tasks.ledger import Lease
-from reelmill.tasks.order import input_key
+from reelmill.tasks.ledger.ledger import Lease
+from reelmill.tasks.ledger.records import input_key
 from tests.api.rig import URL, StandIn
 from tests.servers import Redis, wait_until
 

@@ -3,7 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from reelmill.api import recordings
-from reelmill.tasks.ledger import Lease
+from reelmill.tasks.ledger.ledger import Lease
 from tests.api.rig import URL
 
 TOKENS = "ann:token-a,bob:token-b"

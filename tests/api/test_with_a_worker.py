@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from standardwebhooks import Webhook
 
 from reelmill import Client, JobFailed
-from reelmill.tasks.order import new_id
+from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.settings import Settings
-from reelmill.tasks.stores.s3 import s3_client
+from reelmill.tasks.storage.s3 import s3_client
 from tests.api.rig import SECRET, receiver, serving
 from tests.servers import wait_until
 from tests.workers import FakeWorker

@@ -14,14 +14,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from reelmill.tasks.desk import Desk, Staged
-from reelmill.tasks.order import Source, new_id
-from reelmill.tasks.patience import Patience
-from reelmill.tasks.pinning import pin_object
+from reelmill.tasks.ledger.records import Source, new_id
 from reelmill.tasks.result import Status
+from reelmill.tasks.retry import Patience
+from reelmill.tasks.service import Desk, Staged
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import parse_spec
-from reelmill.tasks.stores import open_store
+from reelmill.tasks.storage.pinning import pin_object
+from reelmill.tasks.storage.store import open_store
 from tests.chaos import checker
 from tests.servers import Redis
 from tests.workers import FakeWorker

@@ -1,7 +1,7 @@
 from celery.utils.imports import symbol_by_name
 from msgspec.structs import replace
 
-from reelmill.worker.celery_app import create_app
+from reelmill.worker.runtime.celery_app import create_app
 from tests.servers import Redis
 
 

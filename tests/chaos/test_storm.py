@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
-from reelmill.tasks.order import new_id
-from reelmill.tasks.stores.s3 import s3_client
+from reelmill.tasks.ledger.records import new_id
+from reelmill.tasks.storage.s3 import s3_client
 from tests.chaos.checker import Promise, Story, check
 from tests.chaos.storm import FAULTS, LEASE, Storm
 from tests.seaweedfs import SeaweedFS, using

@@ -2,9 +2,9 @@
 
 import os
 
-from reelmill.tasks.ledger import Ledger
+from reelmill.tasks.ledger.ledger import Ledger
 from tests import fakes
-from tests.ledger.rigging import SWITCHES, rewrite
+from tests.tasks.ledger.rigging import SWITCHES, rewrite
 
 
 def main():

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from reelmill import codec
 from reelmill.cli import main
-from reelmill.tasks.order import new_id
+from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.settings import Settings
 from tests.workers import FakeWorker
 

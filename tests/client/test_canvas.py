@@ -13,9 +13,9 @@ import redis
 from celery import chord
 
 import reelmill
-from reelmill.tasks.celery_reply import send_reply
-from reelmill.tasks.deliveries import Courier
-from reelmill.tasks.order import new_id
+from reelmill.tasks.delivery.celery_reply import send_reply
+from reelmill.tasks.delivery.outbox import Courier
+from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.settings import Settings
 from tests.api.rig import GOLDEN, URL, StandIn, environment, repeating, serving
 from tests.servers import wait_until

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 import reelmill
 from reelmill import AsyncClient, Client, JobSpec
 from reelmill.tasks.errors import InvalidSettings
-from reelmill.tasks.order import input_key
+from reelmill.tasks.ledger.records import input_key
 from tests.api.rig import URL, StandIn, serving
 from tests.servers import Redis, free_port, wait_until
 
@@ -208,7 +208,7 @@ def test_http_faults_name_their_cause(settings, tmp_path):
 
 def test_the_public_names_need_no_server_and_no_torch():
     script = (
-        "import sys, reelmill, reelmill.tasks.deliveries, reelmill.tasks.http_link\n"
+        "import sys, reelmill, reelmill.tasks.delivery.outbox, reelmill.client.http_transport\n"
         "[getattr(reelmill, name) for name in reelmill.__all__]\n"
         "print({'litestar', 'uvicorn', 'torch'} & set(sys.modules))"
     )

@@ -16,8 +16,8 @@ import pytest
 import redis
 
 from reelmill.api.settings import ApiSettings
-from reelmill.tasks import tether
-from reelmill.tasks.connection import durability_risks
+from reelmill.tasks.ledger.connection import durability_risks
+from reelmill.tasks.processes import child_process
 from reelmill.tasks.settings import Settings
 from tests.needs import ROOT, need_model, need_program
 from tests.seaweedfs import loopback_flags, quiet_ports
@@ -130,7 +130,7 @@ class Stack(contextlib.ExitStack):
         if name == "s3":
             command += loopback_flags(self.ports["8333"])
         self.processes[name] = self.enter_context(
-            tether.child(command, grace=2, **self.options(name))
+            child_process.child(command, grace=2, **self.options(name))
         )
 
 

@@ -4,8 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from reelmill.cli import main
-from reelmill.tasks.order import new_id
-from reelmill.tasks.stores.s3 import s3_client
+from reelmill.tasks.ledger.records import new_id
+from reelmill.tasks.storage.s3 import s3_client
 from tests.ingest.scene import Scene
 from tests.seaweedfs import SeaweedFS, using
 

@@ -8,11 +8,11 @@ import sys
 from msgspec.structs import replace
 
 from reelmill.ingest.watcher import Watcher
-from reelmill.tasks.desk import Desk
-from reelmill.tasks.ledger import Lease
-from reelmill.tasks.order import job_folder
+from reelmill.tasks.ledger.ledger import Lease
+from reelmill.tasks.ledger.records import job_folder
 from reelmill.tasks.result import Error, Segment, Status
-from reelmill.tasks.stores import open_store
+from reelmill.tasks.service import Desk
+from reelmill.tasks.storage.store import open_store
 
 TRANSCRIPT = [".json", ".msgpack", ".srt", ".txt", ".vtt"]
 

@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from reelmill.cli.inputs import each_job, expand, named_inputs
-from reelmill.tasks import listing
-from reelmill.tasks.pinning import pin_object
+from reelmill.tasks.storage import listing
+from reelmill.tasks.storage.pinning import pin_object
 from tests.ingest.scene import finish, start, work
 from tests.servers import wait_until
 

@@ -14,9 +14,9 @@ from reelmill.ingest.events import urls_in
 from reelmill.ingest.folder_options import FolderOptions
 from reelmill.ingest.versions import Versions
 from reelmill.tasks.errors import InvalidSettings, Unavailable
-from reelmill.tasks.ledger import Ledger
+from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.result import Result
-from reelmill.tasks.stores.s3 import s3_client, split_url
+from reelmill.tasks.storage.s3 import s3_client, split_url
 from tests.ingest.scene import TRANSCRIPT, Scene, finish, work
 from tests.needs import ROOT
 

@@ -8,7 +8,7 @@ from reelmill.api.settings import ApiSettings
 from reelmill.cli.checkup import machine, services
 from reelmill.cli.checkup.finding import Finding
 from reelmill.tasks.errors import InvalidSettings
-from reelmill.tasks.ledger import Ledger
+from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.settings import Settings
 
 

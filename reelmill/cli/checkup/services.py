@@ -9,14 +9,14 @@ from typing import Any
 import redis
 
 from reelmill.cli.checkup.finding import Finding
-from reelmill.tasks.connection import durability_risks
 from reelmill.tasks.errors import Unavailable
-from reelmill.tasks.fleet import Fleet
-from reelmill.tasks.ledger import Ledger
-from reelmill.tasks.order import new_id
-from reelmill.tasks.private_redis import INSTALL_REDIS, redis_program
+from reelmill.tasks.ledger.connection import durability_risks
+from reelmill.tasks.ledger.fleet import Fleet
+from reelmill.tasks.ledger.ledger import Ledger
+from reelmill.tasks.ledger.records import new_id
+from reelmill.tasks.processes.private_redis import INSTALL_REDIS, redis_program
 from reelmill.tasks.redaction import redact
-from reelmill.tasks.stores import open_store
+from reelmill.tasks.storage.store import open_store
 
 LOW_DISK_BYTES = 1 << 30
 FULL_SHARE = 0.9

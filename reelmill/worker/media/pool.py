@@ -15,9 +15,9 @@ from typing import Any
 from reelmill import codec
 from reelmill.tasks.errors import JobError, PassingFault
 from reelmill.tasks.settings import Settings
-from reelmill.worker.attempt import Attempt
 from reelmill.worker.hardware import Hardware
 from reelmill.worker.media.messages import LENGTH, End, Limits, Reading, Refusal
+from reelmill.worker.pipelines.attempt import Attempt
 
 BUFFER_BYTES = 16 << 20
 TURN_SECONDS = 2.0  # a longer reading lets another start beside it, so short files never starve
@@ -25,7 +25,7 @@ LONG_READINGS = 16  # how many may do so
 
 _MAIN = """\
 import sys; sys.path[:] = sys.argv[3:]
-from reelmill.tasks.tether import die_with_parent; die_with_parent()
+from reelmill.tasks.processes.child_process import die_with_parent; die_with_parent()
 from reelmill.worker.media.child import serve; serve(*map(int, sys.argv[1:3]))"""
 
 

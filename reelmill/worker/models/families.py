@@ -7,15 +7,15 @@ import logging
 
 from reelmill.worker.models.adapter import Adapter
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
-from reelmill.worker.models.glm_asr import GlmAsr
-from reelmill.worker.models.internvl import InternVl
-from reelmill.worker.models.native_speech import NativeSpeech
-from reelmill.worker.models.native_video import NativeVideo
-from reelmill.worker.models.nemotron_vl import NemotronVl
-from reelmill.worker.models.qwen3_asr import Qwen3Asr
-from reelmill.worker.models.qwen_vl import Qwen3Vl, Qwen25Vl
-from reelmill.worker.models.smolvlm import SmolVlm
-from reelmill.worker.models.whisper import Whisper
+from reelmill.worker.models.speech.glm_asr import GlmAsr
+from reelmill.worker.models.speech.native import NativeSpeech
+from reelmill.worker.models.speech.qwen3_asr import Qwen3Asr
+from reelmill.worker.models.speech.whisper import Whisper
+from reelmill.worker.models.vision.internvl import InternVl
+from reelmill.worker.models.vision.native import NativeVideo
+from reelmill.worker.models.vision.nemotron_vl import NemotronVl
+from reelmill.worker.models.vision.qwen_vl import Qwen3Vl, Qwen25Vl
+from reelmill.worker.models.vision.smolvlm import SmolVlm
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from reelmill.worker.models.adapter import Adapter
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
 from reelmill.worker.models.families import family_of
 from reelmill.worker.models.protocol import Models
-from reelmill.worker.models.whisper import Whisper
+from reelmill.worker.models.speech.whisper import Whisper
 
 log = logging.getLogger(__name__)
 

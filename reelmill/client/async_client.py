@@ -1,0 +1,168 @@
+"""The client for asyncio: the same methods, awaited.
+
+A request runs in the loop's executor. A wait sleeps on the loop, so it holds no thread.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from asyncio import to_thread
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from typing import Any, Self
+
+from reelmill.client.polling import pauses, succeeded, watch
+from reelmill.client.submission import Submission
+from reelmill.client.sync_client import Client, Job, check_many
+from reelmill.client.transport import Link
+from reelmill.tasks.errors import QueueFull
+from reelmill.tasks.ledger.records import JobInfo, new_id
+from reelmill.tasks.result import Result
+from reelmill.tasks.settings import Settings
+
+Inputs = Iterable[Any] | AsyncIterable[Any]
+
+
+class AsyncClient:
+    """See `Client`. Cancelling a task that waits for a job does not cancel the job."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        settings: Settings | None = None,
+        share_files: bool = True,
+    ) -> None:
+        self._client = Client(url, token=token, settings=settings, share_files=share_files)
+        self._link = self._client._link
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await to_thread(self._client.close)
+
+    async def submit(self, input: Any, **options: Any) -> AsyncJob:
+        return self.job((await to_thread(self._client.submit, input, **options)).id)
+
+    async def submit_many(self, inputs: Inputs, **options: Any) -> AsyncBatch:
+        batch = new_id()
+        jobs = [job async for job in self.submit_each(inputs, batch, **options)]
+        return AsyncBatch(self._link, batch, jobs)
+
+    async def submit_each(
+        self, inputs: Inputs, batch: str, **options: Any
+    ) -> AsyncIterator[AsyncJob]:
+        check_many(inputs)
+        async for each in _each(inputs):
+            offering = self._link.offering(await to_thread(Submission.of, each, options), batch)
+            with contextlib.ExitStack() as stack:
+                offer = await to_thread(stack.enter_context, offering)
+                for pause in pauses():
+                    with contextlib.suppress(QueueFull):
+                        job_id = await to_thread(offer)
+                        break
+                    await asyncio.sleep(pause)
+            yield self.job(job_id)
+
+    def as_completed(
+        self, jobs: Iterable[AsyncJob], timeout: float | None = None
+    ) -> AsyncIterator[Result]:
+        return _as_they_end(self._link, [job.id for job in jobs], timeout)
+
+    def job(self, job_id: str) -> AsyncJob:
+        return AsyncJob(self._link, job_id)
+
+    async def batch(self, batch_id: str) -> AsyncBatch:
+        members = await to_thread(self._link.members, batch_id)
+        return AsyncBatch(self._link, batch_id, list(map(self.job, members)))
+
+
+class AsyncJob:
+    """See `Job`."""
+
+    def __init__(self, link: Link, job_id: str) -> None:
+        self._link, self._job = link, Job(link, job_id)
+        self.id = job_id
+
+    def __repr__(self) -> str:
+        return f"AsyncJob({self.id!r})"
+
+    async def status(self) -> str:
+        return await to_thread(self._job.status)
+
+    async def info(self) -> JobInfo:
+        return await to_thread(self._job.info)
+
+    async def wait(self, timeout: float | None = None) -> Result:
+        (result,) = [each async for each in _as_they_end(self._link, [self.id], timeout)]
+        return result
+
+    async def result(self, timeout: float | None = None) -> Result:
+        return succeeded(await self.wait(timeout))
+
+    async def cancel(self) -> bool:
+        return await to_thread(self._job.cancel)
+
+    async def retry(self) -> None:
+        await to_thread(self._job.retry)
+
+    async def delete(self) -> None:
+        await to_thread(self._job.delete)
+
+
+class AsyncBatch:
+    """See `Batch`."""
+
+    def __init__(self, link: Link, batch_id: str, jobs: list[AsyncJob]) -> None:
+        self._link = link
+        self.id, self.jobs = batch_id, jobs
+
+    def __iter__(self) -> Iterator[AsyncJob]:
+        return iter(self.jobs)
+
+    def __len__(self) -> int:
+        return len(self.jobs)
+
+    def __getitem__(self, index: int) -> AsyncJob:
+        return self.jobs[index]
+
+    async def counts(self) -> dict[str, int]:
+        return await to_thread(self._link.counts, self.id)
+
+    def as_completed(self, timeout: float | None = None) -> AsyncIterator[Result]:
+        return _as_they_end(self._link, [job.id for job in self.jobs], timeout)
+
+    async def results(self, timeout: float | None = None) -> list[Result]:
+        by_id = {result.id: result async for result in self.as_completed(timeout)}
+        return [by_id[job.id] for job in self.jobs]
+
+    async def cancel(self) -> int:
+        return await to_thread(self._link.cancel_batch, self.id)
+
+    async def retry(self) -> int:
+        return await to_thread(self._link.retry_failed, self.id)
+
+
+async def _each(inputs: Inputs) -> AsyncIterator[Any]:
+    if isinstance(inputs, AsyncIterable):
+        async for each in inputs:
+            yield each
+    else:
+        for each in inputs:
+            yield each
+
+
+async def _as_they_end(
+    link: Link, job_ids: list[str], timeout: float | None
+) -> AsyncIterator[Result]:
+    steps = watch(link, job_ids, timeout)
+    while (step := await to_thread(lambda: next(steps, None))) is not None:
+        if isinstance(step, Result):
+            yield step
+        else:
+            await asyncio.sleep(step)

@@ -1,0 +1,161 @@
+"""A Reelmill job as one task of the user's own Celery app, for chains, groups and chords.
+
+The task runs twice under one id, as a retried task does. First it submits the job, and leaves in
+the ledger the message for its second run, which carries the rest of the canvas. A Reelmill worker
+publishes that message when the job ends. The second run returns the result or raises, and Celery
+goes on from there in its usual way.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import celery
+import kombu
+import msgspec
+from celery import states
+from celery.backends.base import DisabledBackend
+from celery.exceptions import Ignore
+from kombu import serialization
+from kombu.utils import json
+
+from reelmill.client.submission import Submission
+from reelmill.client.sync_client import Client
+from reelmill.client.transport import Link, RedisLink
+from reelmill.tasks.delivery.celery_reply import REPLY_KIND, Reply
+from reelmill.tasks.errors import JobNotFound, QueueFull, ReelmillError, Unavailable, WrongState
+from reelmill.tasks.result import Result, Status
+
+POLL_SECONDS = 2.0
+RESUME = "reelmill_job_id"  # the keyword argument of a second run; it is in queued messages
+
+
+class TaskFailed(ReelmillError):
+    """A job in a Celery canvas failed or was cancelled. Any result backend can store it."""
+
+    __module__ = "reelmill.tasks.canvas"  # the name under which users' result backends hold it
+
+    def __init__(self, job_id: str, code: str, message: str) -> None:
+        super().__init__(job_id, code, message)
+        self.job_id, self.code, self.message = job_id, code, message
+
+    def __str__(self) -> str:
+        return f"job {self.job_id}: {self.code}: {self.message}"
+
+
+def celery_task(
+    app: celery.Celery, client: Client | None = None, *, name: str = "reelmill.job", **settings: Any
+) -> Any:
+    """Register a task on `app` alone. It takes what `Client.submit` takes, and returns a dict.
+
+    `settings` go to `app.task`, as in `queue="media"`.
+    """
+    connect: Callable[[], Client] = functools.cache(lambda: client or Client())
+
+    def job(task: Any, input: Any = None, **options: Any) -> dict[str, Any]:
+        """Run a Reelmill job, and give its result as a dict."""
+        if task.request.called_directly or task.request.is_eager:
+            return _outcome(connect().submit(input, **options).wait())
+        link = connect()._link
+        try:
+            if RESUME in options:
+                return _resume(task, link, options[RESUME])
+            _start(task, link, Submission.of(input, options))
+        except (QueueFull, Unavailable, WrongState):
+            raise task.retry(countdown=POLL_SECONDS) from None
+        raise Ignore
+
+    return app.task(job, name=name, bind=True, shared=False, max_retries=None, **settings)
+
+
+def _start(task: Any, link: Link, submission: Submission) -> None:
+    task_id = task.request.id
+    key = submission.spec.idempotency_key or f"celery:{task_id}"  # a task may be delivered twice
+    submission = submission._replace(
+        spec=msgspec.structs.replace(submission.spec, idempotency_key=key)
+    )
+    if isinstance(link, RedisLink):
+        job_id = _submit_with_reply(task, link, submission)
+        if link.record(job_id).order.replies.get(REPLY_KIND, {}).get("task_id") == task_id:
+            return
+    else:
+        with link.offering(submission, None) as offer:
+            job_id = offer()
+    # Nobody will wake us: the API takes no broker from a caller, or the job is another task's.
+    _second_run(task, job_id).apply_async(countdown=POLL_SECONDS)
+
+
+def _submit_with_reply(task: Any, link: RedisLink, submission: Submission) -> str:
+    def replies(job_id: str) -> dict[str, Any]:
+        return {REPLY_KIND: msgspec.to_builtins(_reply(task, job_id, link))}
+
+    with link.offering(submission, None, replies) as offer:
+        return offer()
+
+
+def _resume(task: Any, link: Link, job_id: str) -> dict[str, Any]:
+    # A reply is sent at least once, and again if the job is retried. The canvas goes on only once.
+    remembers = not isinstance(task.backend, DisabledBackend)
+    if remembers and task.backend.get_state(task.request.id) in states.READY_STATES:
+        raise Ignore
+    try:
+        return _outcome(link.result(job_id))
+    except JobNotFound:
+        raise TaskFailed(job_id, "deleted", "The job was deleted, or has expired.") from None
+
+
+def _outcome(result: Result) -> dict[str, Any]:
+    if result.status == Status.SUCCEEDED:
+        return result.to_dict()
+    if result.error:
+        raise TaskFailed(result.id, result.error.code, result.error.message)
+    raise TaskFailed(result.id, result.status, "The job was cancelled.")
+
+
+def _second_run(task: Any, job_id: str) -> Any:
+    return task.signature_from_request(args=(), kwargs={RESUME: job_id}).set(expires=None)
+
+
+def _reply(task: Any, job_id: str, link: RedisLink) -> Reply:
+    conf = task.app.conf
+    with task.app.connection_for_write() as connection:
+        recorder = _Recorder(connection)
+        _second_run(task, job_id).apply_async(producer=recorder)
+    broker = conf.broker_write_url or conf.broker_url or "amqp://"
+    broker = broker if isinstance(broker, str) else ";".join(broker)
+    arguments = {
+        "transport_options": conf.broker_transport_options,
+        "ssl": conf.broker_use_ssl,
+        "login_method": conf.broker_login_method,
+    }
+    return Reply(
+        task_id=task.request.id,
+        broker=None if broker == link.ledger.settings.redis_url else broker,
+        connection={name: value for name, value in arguments.items() if value},
+        body=recorder.body,
+        publish=json.dumps(recorder.options),
+    )
+
+
+class _Recorder(kombu.Producer):
+    """Keeps a task's message in place of publishing it."""
+
+    body: bytes
+    options: dict[str, Any]
+
+    def publish(self, body: Any, *_: Any, **options: Any) -> None:
+        if options.get("routing_key") == "task.sent":
+            return  # an event for monitors, and not true yet
+        content_type, encoding, data = serialization.dumps(body, options.pop("serializer"))
+        self.body = data.encode(encoding) if isinstance(data, str) else data
+        for name in ("declare", "retry", "retry_policy", "timeout", "confirm_timeout"):
+            options.pop(name, None)
+        options["exchange"] = getattr(options["exchange"], "name", options["exchange"])
+        self.options = {**options, "content_type": content_type, "content_encoding": encoding}
+
+
+# Celery rebuilds a stored exception only from a module that is already in `sys.modules`.
+importlib.import_module(TaskFailed.__module__)

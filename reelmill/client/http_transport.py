@@ -1,0 +1,203 @@
+"""The client's way to Reelmill through the HTTP API."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, TypeVar, cast
+
+import httpx
+import msgspec
+
+from reelmill.client.submission import Submission
+from reelmill.client.transport import Offer
+from reelmill.tasks import wire
+from reelmill.tasks.errors import (
+    InvalidSettings,
+    InvalidSpec,
+    JobNotFound,
+    QueueFull,
+    ReelmillError,
+    Unavailable,
+)
+from reelmill.tasks.ledger.records import JobInfo
+from reelmill.tasks.redaction import public_url
+from reelmill.tasks.result import Result, Status
+from reelmill.tasks.storage import pinning
+
+T = TypeVar("T")
+
+CHUNK_BYTES = 1 << 20
+
+
+class HttpLink:
+    def __init__(self, url: str, token: str | None) -> None:
+        token = token and token.strip()
+        if token and not re.fullmatch(r"[!-~]+", token):
+            raise InvalidSettings("token: must be visible ASCII characters, without spaces")
+        self._url = public_url(url)
+        try:
+            self._http = httpx.Client(
+                base_url=url,
+                headers={"Authorization": f"Bearer {token}"} if token else {},
+                timeout=httpx.Timeout(300, connect=5),
+            )
+        except httpx.InvalidURL:
+            raise InvalidSettings(f"url: {self._url} is malformed") from None
+
+    @contextlib.contextmanager
+    def offering(self, submission: Submission, batch: str | None) -> Iterator[Offer]:
+        path = "v1/jobs", {"batch": batch} if batch else {}
+        fields = msgspec.to_builtins(submission.spec)
+        if isinstance(submission.content, str) and not pinning.is_path(submission.content):
+            yield lambda: self._post(*path, "application/json", msgspec.json.encode(fields))
+            return
+        del fields["input"]
+        with _opened(submission.content, rewindable=batch is not None) as file:
+            start, refused = file.tell() if batch else 0, False
+
+            def offer() -> str:
+                nonlocal refused
+                if refused:  # asking costs less than sending the file in vain
+                    if not self._call(dict[str, Any], "GET", "readyz")["accepting"]:
+                        raise QueueFull("the queue is full")
+                    file.seek(start)
+                refused, boundary = True, secrets.token_hex(16)
+                form = _form(boundary, msgspec.json.encode(fields), file, submission.file_name)
+                return self._post(*path, f"multipart/form-data; boundary={boundary}", form)
+
+            yield offer
+
+    def info(self, job_id: str) -> JobInfo:
+        return self._call(JobInfo, "GET", _job(job_id))
+
+    def statuses(self, job_ids: Sequence[str]) -> list[Status | None]:
+        found: dict[str, Status] = {}
+        for first in range(0, len(job_ids), wire.MAX_IDS):
+            some = {"id": job_ids[first : first + wire.MAX_IDS]}
+            page = self._call(wire.JobPage, "GET", "v1/jobs", params=some)
+            found |= {info.id: info.status for info in page.jobs}
+        return [found.get(job_id) for job_id in job_ids]
+
+    def result(self, job_id: str) -> Result:
+        return Result.from_msgpack(self._send("GET", f"{_job(job_id)}/result?format=msgpack"))
+
+    def cancel(self, job_id: str) -> JobInfo:
+        return self._call(JobInfo, "POST", f"{_job(job_id)}/cancel")
+
+    def retry(self, job_id: str) -> JobInfo:
+        return self._call(JobInfo, "POST", f"{_job(job_id)}/retry")
+
+    def delete(self, job_id: str) -> None:
+        self._send("DELETE", _job(job_id))
+
+    def members(self, batch: str) -> list[str]:
+        query: dict[str, Any] = {"batch": batch, "limit": 1000}
+        newest_first: list[str] = []
+        while True:
+            page = self._call(wire.JobPage, "GET", "v1/jobs", params=query)
+            newest_first += [info.id for info in page.jobs]
+            if page.cursor is None:
+                return newest_first[::-1]
+            query["cursor"] = page.cursor
+
+    def counts(self, batch: str) -> dict[str, int]:
+        return self._call(wire.BatchInfo, "GET", _batch(batch)).counts
+
+    def cancel_batch(self, batch: str) -> int:
+        return self._call(wire.BatchChange, "POST", f"{_batch(batch)}/cancel").changed
+
+    def retry_failed(self, batch: str) -> int:
+        return self._call(wire.BatchChange, "POST", f"{_batch(batch)}/retry").changed
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _post(self, path: str, query: dict[str, str], media_type: str, body: Any) -> str:
+        headers = {"Content-Type": media_type}
+        return self._call(
+            wire.Accepted, "POST", path, params=query, headers=headers, content=body
+        ).id
+
+    def _call(self, answer: type[T], method: str, path: str, **request: Any) -> T:
+        try:
+            return msgspec.json.decode(self._send(method, path, **request), type=answer)
+        except msgspec.DecodeError as error:
+            raise ReelmillError(f"{self._url} does not answer as Reelmill does: {error}") from None
+
+    def _send(self, method: str, path: str, **request: Any) -> bytes:
+        try:
+            response = self._http.request(method, path, **request)
+        except httpx.TransportError as error:
+            reason = str(error) or type(error).__name__
+            raise Unavailable(f"{self._url} is not available: {reason}") from None
+        if not response.is_success:
+            raise self._error(response)
+        return response.content
+
+    def _error(self, response: httpx.Response) -> ReelmillError:
+        try:
+            problem = msgspec.json.decode(response.content, type=wire.Refused).error
+        except msgspec.DecodeError:  # a proxy's answer
+            problem = wire.Problem("", f"{self._url} answered {response.status_code}")
+        by_status = {413: InvalidSpec, 502: Unavailable, 503: Unavailable, 504: Unavailable}
+        kind = {code: kind for kind, _, code in wire.ERRORS}.get(problem.code)
+        error = (kind or by_status.get(response.status_code, ReelmillError))(problem.message)
+        if isinstance(error, InvalidSpec):
+            error.field = problem.field
+        return error
+
+
+def _job(job_id: str) -> str:
+    return f"v1/jobs/{_checked('job', job_id)}"
+
+
+def _batch(batch: str) -> str:
+    return f"v1/batches/{_checked('batch', batch)}"
+
+
+def _checked(noun: str, name: str) -> str:
+    """An id becomes part of a URL's path, where a slash or a dot would name another route."""
+    if not re.fullmatch(r"[0-9a-f]+", name):
+        raise JobNotFound(f"there is no {noun} {name!r}")
+    return name
+
+
+@contextlib.contextmanager
+def _opened(content: str | BinaryIO, rewindable: bool) -> Iterator[BinaryIO]:
+    with contextlib.ExitStack() as stack:
+        file: BinaryIO
+        if isinstance(content, str):
+            try:
+                file = stack.enter_context(Path(content).expanduser().open("rb"))
+            except (OSError, RuntimeError) as error:
+                reason = getattr(error, "strerror", error)
+                name = pinning.printable(content)
+                raise InvalidSpec(f"input: cannot upload {name}: {reason}", "input") from None
+        else:
+            file = content
+        if not isinstance(file.read(0), bytes | bytearray):
+            raise InvalidSpec("input: open the file in binary mode", "input")
+        if rewindable and not (hasattr(file, "seekable") and file.seekable()):
+            copy = cast(BinaryIO, stack.enter_context(tempfile.TemporaryFile()))
+            shutil.copyfileobj(file, copy, CHUNK_BYTES)
+            copy.seek(0)
+            file = copy
+        yield file
+
+
+def _form(boundary: str, spec: bytes, file: BinaryIO, name: str) -> Iterator[bytes]:
+    """The spec goes first, so that the server can refuse it before it stores the file."""
+    escapes = {'"': "%22", "\r": "%0D", "\n": "%0A"}
+    name = PurePosixPath(pinning.printable(name)).name.translate(str.maketrans(escapes))
+    part = f"--{boundary}\r\nContent-Disposition: form-data; name="
+    yield f'{part}"spec"\r\n\r\n'.encode() + spec
+    yield f'\r\n{part}"file"; filename="{name}"\r\n\r\n'.encode()
+    while chunk := file.read(CHUNK_BYTES):
+        yield bytes(chunk)
+    yield f"\r\n--{boundary}--\r\n".encode()

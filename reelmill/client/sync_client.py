@@ -1,0 +1,192 @@
+"""The Python client. docs/client.md shows it in use."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import msgspec
+
+from reelmill.client.polling import pauses, succeeded, watch
+from reelmill.client.submission import Submission
+from reelmill.client.transport import Link, RedisLink
+from reelmill.tasks.errors import InvalidSettings, InvalidSpec, QueueFull
+from reelmill.tasks.ledger.ledger import Ledger
+from reelmill.tasks.ledger.records import JobInfo, new_id
+from reelmill.tasks.result import Result, Status
+from reelmill.tasks.settings import Settings
+from reelmill.tasks.storage.store import open_store
+
+__all__ = ["Batch", "Client", "Job", "Submission"]
+
+
+def open_link(
+    url: str | None, token: str | None, settings: Settings | None, share_files: bool
+) -> Link:
+    if url and url.lower().startswith(("http://", "https://")):
+        from reelmill.client.http_transport import HttpLink
+
+        if not share_files:
+            raise InvalidSettings("share_files: over HTTP a local file is always uploaded")
+        return HttpLink(url, token)
+    if url and not url.startswith(("redis://", "rediss://", "unix://")):
+        raise InvalidSettings(
+            "url: must start with http://, https://, redis://, rediss:// or unix://"
+        )
+    if token:
+        raise InvalidSettings("token: is for the HTTP API; give its http:// or https:// URL too")
+    settings = settings or Settings.read()
+    settings = msgspec.structs.replace(settings, redis_url=url or settings.redis_url)
+    link = RedisLink(Ledger(settings), open_store(settings.store_url))
+    link.share_files = share_files
+    return link
+
+
+def check_many(inputs: Any) -> None:
+    if isinstance(inputs, str | bytes | Mapping) or hasattr(inputs, "read"):
+        raise InvalidSpec("inputs: must be a list of inputs; `submit` takes a single one", "inputs")
+
+
+class Client:
+    """Submits jobs and reads their results. Safe to share between threads.
+
+    `url` is that of the HTTP API or of Redis; the default is `REELMILL_REDIS_URL`. With
+    `share_files` off, a local file is named by its path and not put into the store, so the worker
+    must see the same file.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        settings: Settings | None = None,
+        share_files: bool = True,
+    ) -> None:
+        self._link = open_link(url, token, settings, share_files)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connections. Jobs go on."""
+        self._link.close()
+
+    def submit(self, input: Any, **options: Any) -> Job:
+        """Queue one job.
+
+        `input` is a path, a URL, bytes, a binary file, NumPy or torch samples (with
+        `sample_rate=`), or a whole `JobSpec`. `options` are `JobSpec` and `Sampling` fields.
+        """
+        with self._link.offering(Submission.of(input, options), None) as offer:
+            return self.job(offer())
+
+    def submit_many(self, inputs: Iterable[Any], **options: Any) -> Batch:
+        """Queue the inputs as one batch, in order, and wait whenever the queue is full."""
+        batch = new_id()
+        return Batch(self._link, batch, list(self.submit_each(inputs, batch, **options)))
+
+    def submit_each(self, inputs: Iterable[Any], batch: str, **options: Any) -> Iterator[Job]:
+        """Like `submit_many`, but gives each job as soon as it is accepted."""
+        check_many(inputs)
+        for each in inputs:
+            with self._link.offering(Submission.of(each, options), batch) as offer:
+                for pause in pauses():
+                    with contextlib.suppress(QueueFull):
+                        job_id = offer()
+                        break
+                    time.sleep(pause)
+            yield self.job(job_id)
+
+    def as_completed(self, jobs: Iterable[Job], timeout: float | None = None) -> Iterator[Result]:
+        """Each result as its job ends, failed and cancelled ones included."""
+        return _as_they_end(self._link, [job.id for job in jobs], timeout)
+
+    def job(self, job_id: str) -> Job:
+        return Job(self._link, job_id)
+
+    def batch(self, batch_id: str) -> Batch:
+        return Batch(self._link, batch_id, list(map(self.job, self._link.members(batch_id))))
+
+
+class Job:
+    def __init__(self, link: Link, job_id: str) -> None:
+        self._link = link
+        self.id = job_id
+
+    def __repr__(self) -> str:
+        return f"Job({self.id!r})"
+
+    def status(self) -> str:
+        """`queued`, `running`, `succeeded`, `failed` or `cancelled`."""
+        return self.info().status.value
+
+    def info(self) -> JobInfo:
+        return self._link.info(self.id)
+
+    def wait(self, timeout: float | None = None) -> Result:
+        """The result, however the job ended. Raises `TimeoutError` after `timeout` seconds."""
+        return next(_as_they_end(self._link, [self.id], timeout))
+
+    def result(self, timeout: float | None = None) -> Result:
+        """Like `wait`, but raises `JobFailed` or `JobCancelled` unless the job succeeded."""
+        return succeeded(self.wait(timeout))
+
+    def cancel(self) -> bool:
+        """False when the job had already succeeded or failed."""
+        return self._link.cancel(self.id).status is Status.CANCELLED
+
+    def retry(self) -> None:
+        self._link.retry(self.id)
+
+    def delete(self) -> None:
+        """Remove the job, all that it stored, and its memory. Copies in its `output` stay."""
+        self._link.delete(self.id)
+
+
+class Batch:
+    """Jobs that were submitted together. Iterating gives them in input order."""
+
+    def __init__(self, link: Link, batch_id: str, jobs: list[Job]) -> None:
+        self._link = link
+        self.id, self.jobs = batch_id, jobs
+
+    def __iter__(self) -> Iterator[Job]:
+        return iter(self.jobs)
+
+    def __len__(self) -> int:
+        return len(self.jobs)
+
+    def __getitem__(self, index: int) -> Job:
+        return self.jobs[index]
+
+    def counts(self) -> dict[str, int]:
+        return self._link.counts(self.id)
+
+    def as_completed(self, timeout: float | None = None) -> Iterator[Result]:
+        """Each result as its job ends, failed and cancelled ones included."""
+        return _as_they_end(self._link, [job.id for job in self.jobs], timeout)
+
+    def results(self, timeout: float | None = None) -> list[Result]:
+        """Every result in input order, failed and cancelled ones included."""
+        by_id = {result.id: result for result in self.as_completed(timeout)}
+        return [by_id[job.id] for job in self.jobs]
+
+    def cancel(self) -> int:
+        return self._link.cancel_batch(self.id)
+
+    def retry(self) -> int:
+        return self._link.retry_failed(self.id)
+
+
+def _as_they_end(link: Link, job_ids: list[str], timeout: float | None) -> Iterator[Result]:
+    for step in watch(link, job_ids, timeout):
+        if isinstance(step, Result):
+            yield step
+        else:
+            time.sleep(step)

@@ -1,0 +1,72 @@
+"""What a client needs of Reelmill, and the way there through Redis."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from reelmill.client.submission import Submission
+from reelmill.tasks.errors import IdempotencyConflict, JobNotFound, QueueFull
+from reelmill.tasks.ledger.records import JobInfo
+from reelmill.tasks.result import Result, Status
+from reelmill.tasks.service import Desk
+
+Offer = Callable[[], str]  # gives the job's id; may be called again after `QueueFull`
+Replies = Callable[[str], dict[str, Any]]  # from a job's id to its `Order.replies`
+
+
+class Link(Protocol):
+    def offering(
+        self, submission: Submission, batch: str | None
+    ) -> contextlib.AbstractContextManager[Offer]: ...
+
+    def info(self, job_id: str) -> JobInfo: ...
+
+    def statuses(self, job_ids: Sequence[str]) -> list[Status | None]: ...
+
+    def result(self, job_id: str) -> Result: ...
+
+    def cancel(self, job_id: str) -> JobInfo: ...
+
+    def retry(self, job_id: str) -> JobInfo: ...
+
+    def delete(self, job_id: str) -> None: ...
+
+    def members(self, batch: str) -> list[str]:
+        """Job ids, oldest first."""
+
+    def counts(self, batch: str) -> dict[str, int]: ...
+
+    def cancel_batch(self, batch: str) -> int: ...
+
+    def retry_failed(self, batch: str) -> int: ...
+
+    def close(self) -> None: ...
+
+
+class RedisLink(Desk):
+    share_files = True
+
+    @contextlib.contextmanager
+    def offering(
+        self, submission: Submission, batch: str | None, replies: Replies = lambda _: {}
+    ) -> Iterator[Offer]:
+        if isinstance(submission.content, str):
+            staged = self.stage(submission.content, share=self.share_files)
+        else:
+            staged = self.stage_stream(submission.content, submission.file_name)
+        try:
+            yield functools.partial(
+                self.accept, submission.spec, staged, batch, replies(staged.job_id)
+            )
+        except (QueueFull, IdempotencyConflict, JobNotFound):
+            self.discard(staged)
+            raise
+
+    def members(self, batch: str) -> list[str]:
+        return [record.info.id for record in self.walk(batch)]
+
+    def close(self) -> None:
+        self.ledger.redis.connection_pool.disconnect()

@@ -1,0 +1,36 @@
+"""A result in each output format, and the file name that it gets."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from reelmill.tasks.formats import subtitles
+from reelmill.tasks.result import Result
+
+
+class FileFormat(NamedTuple):
+    extension: str
+    media_type: str
+    render: Callable[[Result], bytes]
+
+
+FORMATS = {
+    "text": FileFormat(".txt", "text/plain", lambda result: f"{result.text}\n".encode()),
+    "json": FileFormat(
+        ".json", "application/json", lambda r: msgspec.json.encode(r.to_dict()) + b"\n"
+    ),
+    "srt": FileFormat(".srt", "application/x-subrip", lambda r: subtitles.srt(r.segments).encode()),
+    "vtt": FileFormat(".vtt", "text/vtt", lambda result: subtitles.vtt(result.segments).encode()),
+    "msgpack": FileFormat(".msgpack", "application/msgpack", Result.to_msgpack),
+}
+ERROR_EXTENSION = ".error.json"
+
+
+def file_stem(key: str) -> str:
+    """A result's key as one plain, visible file name."""
+    name = re.sub(r"^\.|[/\\\x00-\x1f\x7f]", "_", key)
+    return name.encode()[:200].decode(errors="ignore")

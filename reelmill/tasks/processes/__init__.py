@@ -1,0 +1,1 @@
+"""Child processes that end with their parent, such as a private Redis server."""

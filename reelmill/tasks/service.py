@@ -1,0 +1,258 @@
+"""The front desk: what a producer can do, over the ledger and the store.
+
+The Python client, the HTTP API and the drop folder all come through here.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, NamedTuple, cast
+from urllib.parse import unquote, urlsplit
+
+from msgspec.structs import replace
+
+from reelmill.tasks.delivery.celery_reply import REPLY_KIND, send_reply
+from reelmill.tasks.errors import (
+    IdempotencyConflict,
+    InvalidSpec,
+    JobNotFound,
+    QueueFull,
+    Unavailable,
+    WrongState,
+)
+from reelmill.tasks.ledger.ledger import Ledger
+from reelmill.tasks.ledger.records import (
+    DEFAULT_TENANT,
+    LEDGER_VERSION,
+    JobInfo,
+    Order,
+    Record,
+    Source,
+    input_key,
+    job_folder,
+    new_id,
+)
+from reelmill.tasks.result import Result, Status
+from reelmill.tasks.settings import DAY, Settings
+from reelmill.tasks.spec import JobSpec
+from reelmill.tasks.storage import pinning
+from reelmill.tasks.storage.removal import remove_stored
+from reelmill.tasks.storage.store import Store, open_store
+
+
+class Staged(NamedTuple):
+    """An input that is pinned, and stored if need be, for a job that is not yet accepted."""
+
+    job_id: str
+    source: Source
+    stem: str  # the result's key unless the spec has one; may be empty
+
+
+class Desk:
+    """With a tenant it sees that tenant's jobs only. Without one it is the operator's."""
+
+    def __init__(self, ledger: Ledger, store: Store, tenant: str | None = None) -> None:
+        self.ledger, self.store, self.tenant = ledger, store, tenant
+        self._max_bytes = ledger.settings.max_input_bytes
+
+    @classmethod
+    def open(cls, settings: Settings) -> Desk:
+        return cls(Ledger(settings), open_store(settings.store_url))
+
+    def for_tenant(self, tenant: str) -> Desk:
+        return Desk(self.ledger, self.store, tenant)
+
+    def stage(self, address: str, *, share: bool = True) -> Staged:
+        """With `share`, a local file goes into the store, where any worker can reach it."""
+        job_id = new_id()
+        if address.startswith(pinning.UPLOAD):
+            return self._stage_again(job_id, address)
+        if address.startswith("s3://"):
+            source = pinning.pin_object(address)
+        elif not pinning.is_path(address):
+            source = pinning.pin_url(address)
+            return Staged(job_id, source, stem_of(unquote(urlsplit(source.uri).path)))
+        else:
+            source = pinning.pin_file(Path(address), self._max_bytes)
+            if share and source.version:
+                self.ledger.reserve(job_id, DAY)
+                self.store.put_file(input_key(job_id), Path(address).expanduser())
+                source = replace(source, stored=True)
+        return Staged(job_id, source, stem_of(source.uri))
+
+    def stage_stream(self, stream: BinaryIO, name: str = "") -> Staged:
+        job_id = new_id()
+        self.ledger.reserve(job_id, DAY)
+        measured = pinning.MeasuredStream(stream, self._max_bytes)
+        self.store.put_stream(input_key(job_id), cast(BinaryIO, measured))
+        source = Source(pinning.UPLOAD + job_id, version=measured.version, stored=True)
+        return Staged(job_id, source, stem_of(pinning.printable(name)))
+
+    def _stage_again(self, job_id: str, reference: str) -> Staged:
+        """Each job owns a copy of its upload, so that deleting one job leaves the other whole."""
+        with contextlib.suppress(JobNotFound):
+            first = self.record(reference.removeprefix(pinning.UPLOAD))
+            self.ledger.reserve(job_id, DAY)
+            if self.store.copy(input_key(first.info.id), input_key(job_id)):
+                source = Source(reference, version=first.order.source.version, stored=True)
+                return Staged(job_id, source, first.info.key)
+        raise InvalidSpec("input: there is no such upload, or it has expired", "input")
+
+    def discard(self, staged: Staged) -> None:
+        """For an input whose job is certain not to have been accepted."""
+        if staged.source.stored:
+            with contextlib.suppress(Unavailable):  # it is reserved as garbage anyway
+                self.store.delete(job_folder(staged.job_id))
+
+    def accept(
+        self,
+        spec: JobSpec,
+        staged: Staged,
+        batch: str | None = None,
+        replies: dict[str, Any] | None = None,
+    ) -> str:
+        """Durably record a parsed spec. Repeating the call with the same `staged` is harmless."""
+        if spec.output and pinning.is_path(spec.output.to):
+            folder = str(Path(spec.output.to).expanduser().absolute())
+            spec = replace(spec, output=replace(spec.output, to=folder))
+        spec = replace(spec, input=staged.source.uri)
+        order = Order(LEDGER_VERSION, spec, staged.source, replies or {})
+        tenant, key = self.tenant or DEFAULT_TENANT, spec.key or staged.stem
+        job_id = self.ledger.accept(staged.job_id, order, tenant, batch, key)
+        if job_id != staged.job_id:
+            self.discard(staged)
+        return job_id
+
+    def check_batch(self, batch: str) -> None:
+        """Jobs may join a batch that is new or this tenant's."""
+        if not _is_id(batch):
+            raise InvalidSpec("batch: must be 32 lower-case hex digits", "batch")
+        if self.tenant and self.ledger.batch_tenant(batch) not in (None, self.tenant):
+            raise JobNotFound(f"there is no batch {batch!r}")
+
+    def submit(self, spec: JobSpec, staged: Staged, batch: str | None = None) -> str:
+        """Accept once, and leave nothing stored if the job is refused."""
+        try:
+            return self.accept(spec, staged, batch)
+        except (QueueFull, IdempotencyConflict, JobNotFound):
+            self.discard(staged)
+            raise
+
+    def record(self, job_id: str) -> Record:
+        (record,) = self.ledger.records([job_id]) if _is_id(job_id) else [None]
+        if record is None or not self._sees(record):
+            raise JobNotFound(f"there is no job {job_id!r}")
+        return record
+
+    def info(self, job_id: str) -> JobInfo:
+        return self.record(job_id).info
+
+    def infos(self, job_ids: Sequence[str]) -> list[JobInfo]:
+        """Those of the jobs that exist, in the order given."""
+        records = self.ledger.records(list(filter(_is_id, job_ids)))
+        return [record.info for record in records if record and self._sees(record)]
+
+    def statuses(self, job_ids: Sequence[str]) -> list[Status | None]:
+        if self.tenant is None:
+            return self.ledger.statuses(job_ids)
+        records = self.ledger.records(job_ids)
+        return [r.info.status if r and r.tenant == self.tenant else None for r in records]
+
+    def result(self, job_id: str) -> Result:
+        """The result of a job that has ended, in whatever way."""
+        return self.result_of(self.record(job_id))
+
+    def result_of(self, record: Record) -> Result:
+        if not record.info.status.final:
+            raise WrongState(f"job {record.info.id} is still {record.info.status}")
+        if record.result_key is None:
+            return record.blank_result()
+        if (stored := self.store.get(record.result_key)) is None:
+            self.record(record.info.id)  # it may have been deleted just now
+            raise Unavailable(
+                f"the result of job {record.info.id} is not in {self.store.url}; "
+                "REELMILL_STORE must name the same place here as on the worker"
+            )
+        return Result.from_msgpack(stored)
+
+    def cancel(self, job_id: str) -> JobInfo:
+        """A job that has ended stays as it is."""
+        self.ledger.cancel(self.info(job_id).id)
+        return self.info(job_id)
+
+    def retry(self, job_id: str) -> JobInfo:
+        record = self.record(job_id)
+        if record.info.status not in (Status.FAILED, Status.CANCELLED):
+            status = record.info.status
+            raise WrongState(f"job {job_id} is {status}; only a failed or cancelled job is retried")
+        self.ledger.retry(record)
+        return self.info(job_id)
+
+    def delete(self, job_id: str) -> None:
+        record = self.record(job_id)
+        at_rest = self.ledger.delete(job_id)
+        reply = record.info.deliveries.get(REPLY_KIND)
+        if reply and reply.status != "delivered":  # its outbox entry is gone, but a task waits
+            with contextlib.suppress(Exception):
+                send_reply(record.order.replies[REPLY_KIND], self.ledger.settings.redis_url)
+        with contextlib.suppress(Unavailable):  # a worker's sweep removes it later
+            remove_stored(self.ledger, self.store, job_id)
+            if at_rest:
+                self.ledger.clear_garbage(job_id)
+
+    def jobs(
+        self,
+        status: Status | None = None,
+        batch: str | None = None,
+        cursor: int | None = None,
+        limit: int = 100,
+    ) -> tuple[list[JobInfo], int | None]:
+        """A page of jobs, newest first, and the cursor of the next page if there is one."""
+        page = self.ledger.page(self._scope(batch), status, cursor, limit + 1, newest_first=True)
+        infos = self.infos([job_id for _, job_id in page[:limit]])
+        return infos, page[limit - 1][0] if len(page) > limit else None
+
+    def walk(self, batch: str | None = None, status: Status | None = None) -> Iterator[Record]:
+        return filter(self._sees, self.ledger.walk(self._scope(batch), status))
+
+    def counts(self, batch: str | None = None) -> dict[str, int]:
+        return self.ledger.counts(self._scope(batch))
+
+    def cancel_batch(self, batch: str) -> int:
+        """Gives how many jobs had not ended."""
+        cancelled = 0
+        for record in self.walk(batch):
+            if not record.info.status.final:
+                self.ledger.cancel(record.info.id)
+                cancelled += 1
+        return cancelled
+
+    def retry_failed(self, batch: str | None = None) -> int:
+        """Queue every failed job again, of one batch or of all. Gives how many."""
+        retried = 0
+        for record in self.walk(batch, Status.FAILED):
+            self.ledger.retry(record)
+            retried += 1
+        return retried
+
+    def _sees(self, record: Record) -> bool:
+        return self.tenant in (None, record.tenant)
+
+    def _scope(self, batch: str | None) -> str:
+        if batch is None:
+            return f"tenant:{self.tenant}" if self.tenant else "all"
+        owner = self.ledger.batch_tenant(batch) if _is_id(batch) else None
+        if owner is None or self.tenant not in (None, owner):
+            raise JobNotFound(f"there is no batch {batch!r}")
+        return f"batch:{batch}"
+
+
+def stem_of(name: str) -> str:
+    return PurePosixPath(name).stem[:200]
+
+
+def _is_id(text: str) -> bool:
+    return re.fullmatch(r"[0-9a-f]{32}", text) is not None

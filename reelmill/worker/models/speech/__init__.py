@@ -1,0 +1,1 @@
+"""Speech models: one adapter per family."""

@@ -1,0 +1,89 @@
+"""A speech model on the embeds route. A family adds its encoder and its prompt."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from reelmill.tasks.errors import JobError
+from reelmill.tasks.spec import JobSpec
+from reelmill.worker.batcher import Batcher, Ticket
+from reelmill.worker.engines.protocol import Engine, Prompt, Request
+from reelmill.worker.media.messages import RATE
+from reelmill.worker.models.adapter import EmbedsAdapter
+from reelmill.worker.models.protocol import Heard, Listening, Phrase, token_budget
+from reelmill.worker.models.speech.waves import Waves
+
+MAX_INSTRUCTION_TOKENS = 1024
+
+
+class EmbedsSpeech(EmbedsAdapter):
+    role = "speech"
+    longest_window = 8192
+    wave_seconds: ClassVar[float] = 0  # see `Waves`; for an encoder that takes much of the card
+
+    def load_encoder(self) -> Callable[[Sequence[np.ndarray]], list[torch.Tensor]]:
+        """It gives each clip's rows, on the CPU."""
+        raise NotImplementedError
+
+    def instruction(self, given: str | None, hints: tuple[str, ...]) -> str:
+        raise NotImplementedError
+
+    def prompt(self, rows: torch.Tensor, instruction: str, language: str | None = None) -> Prompt:
+        raise NotImplementedError
+
+    def read(self, ids: list[int], language: str | None) -> tuple[str, str | None]:
+        """The words and their language, from what the model wrote."""
+        raise NotImplementedError
+
+    def language_code(self, given: str) -> str:
+        message = f"{self.name} finds the language by itself: leave `language` out."
+        raise JobError("unsupported_option", message)
+
+    def start(self, engine: Engine) -> None:
+        super().start(engine)
+        self.encoder: Any = self.load_encoder()
+        self._batcher: Batcher[np.ndarray, torch.Tensor] = Batcher(
+            "speech", self._encode, self.hardware.speech_batch
+        )
+        self._waves = Waves(self.wave_seconds if self.hardware.device == "cuda" else 0)
+
+    async def close(self) -> None:
+        await self._batcher.close()
+        await super().close()
+
+    def check(self, spec: JobSpec) -> str | None:
+        prompt = spec.prompt if spec.resolved_task == "transcribe" else None
+        count = len(self.vocabulary.encode(self.instruction(prompt, spec.hints)))
+        if count > MAX_INSTRUCTION_TOKENS:
+            message = (
+                f"The prompt and hints take {count} tokens; the limit is {MAX_INSTRUCTION_TOKENS}."
+            )
+            raise JobError("unsupported_option", message)
+        if spec.language is None or spec.language.lower() == "auto":
+            return None
+        return self.language_code(spec.language)
+
+    async def detect_language(self, samples: np.ndarray) -> str | None:
+        return None
+
+    async def hear(self, samples: np.ndarray, how: Listening) -> Heard:
+        seconds = len(samples) / RATE
+        with how.timing("encode"):
+            rows = await self._waves.join(self._batcher.submit(samples), seconds)
+        prompt = self.prompt(rows, self.instruction(how.instruction, how.hints), how.language)
+        budget = min(token_budget(how.sampling, seconds), self.window - len(prompt.ids))
+        with how.timing("generate"):
+            done = await self.engine.generate(
+                Request(prompt, how.sampling, budget, keep_raw=how.keep_raw)
+            )
+        text, language = self.read(done.ids, how.language)
+        phrases = [Phrase(0, seconds, text)] if text else []
+        return Heard(phrases, language, done.cut_off, len(done.ids), done.raw, rows)
+
+    def _encode(self, tickets: list[Ticket[np.ndarray]]) -> None:
+        for ticket, rows in zip(tickets, self.encoder([t.item for t in tickets]), strict=True):
+            ticket.settle(rows)

@@ -1,0 +1,155 @@
+"""Qwen3-ASR, on the embeds route, in the key layouts of both its makers and transformers."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import transformers
+from transformers.activations import ACT2FN
+from transformers.models.qwen3_asr.processing_qwen3_asr import LANGUAGE_CODE_TO_NAME as NAMES
+
+from reelmill.tasks.errors import JobError
+from reelmill.tasks.spec import Sampling
+from reelmill.worker.engines.protocol import Prompt
+from reelmill.worker.models.decoder_cache import DecoderKeys
+from reelmill.worker.models.layers.attention import packed_attention
+from reelmill.worker.models.layers.log_mel import HOP, LogMel
+from reelmill.worker.models.layers.transfer import to_host
+from reelmill.worker.models.layers.weights import Weights
+from reelmill.worker.models.protocol import Listening, primary_language
+from reelmill.worker.models.speech.embeds import EmbedsSpeech
+from reelmill.worker.models.vocabulary import Piece
+
+SHORTEST = 8000  # samples; the model was trained on clips padded to this
+CHUNKS_AT_ONCE = 192  # through the convolutions, each of which takes 3 MiB
+CODES = {name.lower(): code for code, name in NAMES.items()}
+
+
+class AudioEncoder:
+    """Seconds are convolved one by one, and attend within runs of a few. No padding is encoded."""
+
+    def __init__(self, config: Any, weights: dict[str, torch.Tensor]) -> None:
+        self._config, self._weights = config, Weights(weights)
+        self._activation = ACT2FN[config.activation_function]
+        for layer in range(config.encoder_layers):
+            self._weights.fuse_qkv(f"layers.{layer}.self_attn")
+        for name in ("conv2d1.weight", "conv2d2.weight", "conv2d3.weight"):
+            self._weights[name] = self._weights[name].contiguous(memory_format=torch.channels_last)
+        out = self._weights["conv_out.weight"]
+        self.features = LogMel(config.num_mel_bins, str(out.device))
+        self._chunk = 2 * config.n_window  # frames
+        self._chunk_rows = -(-self._chunk // 8)
+        self._run = self._chunk_rows * (config.n_window_infer // self._chunk)
+        half = config.d_model // 2
+        speeds = torch.exp(-math.log(10000) / (half - 1) * torch.arange(half))
+        angles = torch.arange(self._chunk_rows)[:, None] * speeds
+        self._positions = torch.cat([angles.sin(), angles.cos()], 1).to(out)
+
+    def __call__(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        weights, device = self._weights, self._positions.device
+        clips = [np.pad(c, (0, SHORTEST - len(c))) if len(c) < SHORTEST else c for c in clips]
+        features = self.features.unpadded(clips, self._chunk).to(self._positions.dtype)
+        chunks = features.unflatten(2, (-1, self._chunk)).transpose(1, 2)
+        frames = torch.tensor([len(clip) // HOP for clip in clips])
+        filled = (frames[:, None] - self._chunk * torch.arange(chunks.shape[1])).clamp(
+            0, self._chunk
+        )
+        rows = (filled + 7) // 8
+        real = (torch.arange(self._chunk_rows) < rows[rows > 0][:, None]).flatten().nonzero()[:, 0]
+        used = tuple(index.to(device, non_blocking=True) for index in rows.nonzero().T)
+        hidden = torch.cat([self._convolve(part) for part in chunks[used].split(CHUNKS_AT_ONCE)])
+        hidden = hidden.flatten(0, 1)[real.to(device, non_blocking=True)]
+
+        counts = rows.sum(1).tolist()
+        runs = [min(self._run, n - start) for n in counts for start in range(0, n, self._run)]
+        attend = packed_attention(runs, runs, device)
+        for layer in range(self._config.encoder_layers):
+            self._layer(f"layers.{layer}", hidden, attend)
+        hidden = self._activation(weights.linear("proj1", weights.norm("ln_post", hidden)))
+        return list(to_host(weights.linear("proj2", hidden)).split(counts))
+
+    def _convolve(self, chunks: torch.Tensor) -> torch.Tensor:
+        hidden = chunks[:, None]
+        for name in ("conv2d1", "conv2d2", "conv2d3"):
+            hidden = F.gelu(F.conv2d(hidden, *self._weights.pair(name), stride=2, padding=1))
+        hidden = hidden.permute(0, 3, 1, 2).flatten(2)
+        return self._weights.linear("conv_out", hidden) + self._positions
+
+    def _layer(self, name: str, hidden: torch.Tensor, attend: Any) -> None:
+        weights = self._weights
+        normed = weights.norm(f"{name}.self_attn_layer_norm", hidden)
+        heads = weights.linear(f"{name}.self_attn.qkv", normed)
+        heads = heads.unflatten(-1, (3, self._config.encoder_attention_heads, -1))
+        hidden += weights.linear(f"{name}.self_attn.out_proj", attend(*heads.unbind(1)).flatten(1))
+        wide = weights.linear(f"{name}.fc1", weights.norm(f"{name}.final_layer_norm", hidden))
+        hidden += weights.linear(f"{name}.fc2", self._activation(wide))
+
+
+class Qwen3Asr(EmbedsSpeech):
+    decoder_keys = DecoderKeys(
+        body=("thinker.model.", "model.language_model."), head=("thinker.lm_head.", "lm_head.")
+    )
+
+    def read_config(self) -> Any:
+        """The makers' config names three position axes. They are always equal, so one will do."""
+        stored = self.checkpoint.json("config.json")
+        stored = stored.get("thinker_config", stored)
+        audio, text = (dict(stored.get(f"{part}_config") or {}) for part in ("audio", "text"))
+        rope = text.pop("rope_parameters", None) or {}
+        text.pop("rope_scaling", None)
+        text.setdefault("rope_theta", rope.get("rope_theta", 1e6))
+        return transformers.Qwen3ASRConfig(
+            audio_config=audio | {"model_type": "qwen3_asr_encoder"},
+            text_config=text | {"model_type": "qwen3"},
+        )
+
+    def read_stop_ids(self) -> tuple[int, ...]:
+        return tuple(map(self.vocabulary.control, ("<|im_end|>", "<|endoftext|>")))
+
+    def load_encoder(self) -> AudioEncoder:
+        weights = self.weights("thinker.audio_tower.", "model.audio_tower.")
+        projector = self.weights("model.multi_modal_projector.linear_")
+        weights |= {f"proj{name}": weight for name, weight in projector.items()}
+        return AudioEncoder(self.config.audio_config, weights)
+
+    def language_code(self, given: str) -> str:
+        code = primary_language(given)
+        if (code := CODES.get(code, code)) not in NAMES:
+            message = f"{self.name} does not know the language {given!r}."
+            raise JobError("unsupported_option", message)
+        return code
+
+    async def detect_language(self, samples: np.ndarray) -> str | None:
+        how = Listening(None, (), None, Sampling(max_tokens=8), False, _untimed)
+        return (await self.hear(samples, how)).language
+
+    def instruction(self, given: str | None, hints: tuple[str, ...]) -> str:
+        """The model takes no orders, but it does take context."""
+        return "\n".join(filter(None, [given, ", ".join(hints)]))
+
+    def prompt(self, rows: torch.Tensor, instruction: str, language: str | None = None) -> Prompt:
+        names = ("im_start", "im_end", "audio_start", "audio_end", "audio_pad")
+        start, end, begin, close, pad = (self.vocabulary.control(f"<|{name}|>") for name in names)
+        pieces: list[Piece] = [start, "system\n", instruction, end, "\n"]
+        pieces += [start, "user\n", begin, rows, close, end, "\n", start, "assistant\n"]
+        if language:
+            pieces += [f"language {NAMES[language]}", self.vocabulary.control("<asr_text>")]
+        return self.vocabulary.lay_out(pieces, pad)
+
+    def read(self, ids: list[int], language: str | None) -> tuple[str, str | None]:
+        """Unless told the language, the model opens with `language German<asr_text>`."""
+        if (marker := self.vocabulary.control("<asr_text>")) in ids:
+            named = self.vocabulary.decode(ids[: ids.index(marker)]).lower().split()
+            language = language or CODES.get(named[-1] if named else "")
+            ids = [id for id in ids[ids.index(marker) :] if id != marker]
+        return self.vocabulary.decode(ids).strip(), language
+
+
+def _untimed(_: str) -> contextlib.nullcontext[None]:
+    return contextlib.nullcontext()

@@ -1,0 +1,1 @@
+"""Vision-language models: one adapter per family."""

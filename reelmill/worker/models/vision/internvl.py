@@ -1,0 +1,82 @@
+"""InternVL as transformers stores it (the `-hf` checkpoints), on the embeds route."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from transformers.activations import ACT2FN
+
+from reelmill.tasks.settings import Settings
+from reelmill.worker.engines.protocol import Prompt
+from reelmill.worker.hardware import Hardware
+from reelmill.worker.models.checkpoint import Checkpoint, ModelError
+from reelmill.worker.models.decoder_cache import DecoderKeys
+from reelmill.worker.models.layers.weights import Weights
+from reelmill.worker.models.protocol import Shot
+from reelmill.worker.models.vision.cell_tower import CellTower, Pixels
+from reelmill.worker.models.vision.embeds import EmbedsVision
+from reelmill.worker.models.vocabulary import Piece
+
+IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+_AS_THE_TOWER_NAMES_IT = {
+    "encoder.layer.": "encoder.layers.",
+    ".attention.projection_layer.": ".self_attn.out_proj.",
+    ".attention.": ".self_attn.",
+    ".layernorm_before.": ".layer_norm1.",
+    ".layernorm_after.": ".layer_norm2.",
+    "layernorm.": "post_layernorm.",
+    "patch_embeddings.projection.": "patch_embedding.",
+    "position_embeddings": "position_embedding.weight",
+}
+
+
+class InternVl(EmbedsVision):
+    decoder_keys = DecoderKeys(
+        body=("language_model.model.", "model.language_model."),
+        head=("language_model.lm_head.", "lm_head."),
+    )
+
+    def __init__(self, checkpoint: Checkpoint, hardware: Hardware, settings: Settings) -> None:
+        super().__init__(checkpoint, hardware, settings)
+        config, vision = self.config, self.config.vision_config
+        if (config.vision_feature_layer, config.vision_feature_select_strategy) != (-1, "default"):
+            raise ModelError(f"{self.name} reads its picture from an inner layer of its tower")
+        self.side, self._cell_patches = vision.image_size[0], round(1 / config.downsample_ratio)
+        self.cells = (self.side // vision.patch_size[0] // self._cell_patches) ** 2
+        names = ("<|im_start|>", "<|im_end|>", "<img>", "</img>")
+        self._start, self._end, self._open, self._close = map(self.vocabulary.control, names)
+        self.stop_ids = tuple(dict.fromkeys([self._end, *self.stop_ids]))
+
+    def load_tower(self) -> CellTower:
+        self._projector = Weights(
+            self.weights("multi_modal_projector.", "model.multi_modal_projector.")
+        )
+        weights = self.weights("vision_tower.", "model.vision_tower.")
+        for theirs, ours in _AS_THE_TOWER_NAMES_IT.items():
+            weights = {name.replace(theirs, ours): weight for name, weight in weights.items()}
+        levels = IMAGENET | self.checkpoint.json("video_preprocessor_config.json")
+        levels |= self.checkpoint.json("processor_config.json").get("video_processor", {})
+        vision = self.config.vision_config
+        pixels = Pixels(self.side, vision.patch_size[0], levels["image_mean"], levels["image_std"])
+        return CellTower(vision, weights, pixels, self._cell_patches)
+
+    def project(self, cells: torch.Tensor) -> torch.Tensor:
+        hidden = self._projector.linear("linear_1", self._projector.norm("layer_norm", cells))
+        return self._projector.linear("linear_2", ACT2FN[self.config.projector_hidden_act](hidden))
+
+    def prompt(
+        self, shots: Sequence[Shot], seconds: float | None, text: str, opening: str = ""
+    ) -> Prompt:
+        """The model was trained on frames that are numbered, so their times go before the text."""
+        pieces: list[Piece] = [self._start, "user\n"]
+        for number, shot in enumerate(shots, 1):
+            label = "" if seconds is None else f"Frame{number}: "
+            pieces += [label, self._open, shot.embeds, self._close, "\n"]
+        if seconds is not None:
+            pieces.append(self.times_in_words([shot.time for shot in shots]))
+        pieces += [text, self._end, "\n", self._start, "assistant\n", opening.lstrip()]
+        return self.vocabulary.lay_out(pieces, self.config.image_token_id)
+
+    def shot_tokens(self, shot: Shot) -> int:
+        return sum(self.count(["Frame8888: ", "\n", f", {shot.time:.1f}"])) + 2 + len(shot.embeds)

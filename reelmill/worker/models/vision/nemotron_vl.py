@@ -1,0 +1,21 @@
+"""Nemotron Nano VL, on the native route. Its config is code, so it needs remote code turned on."""
+
+from __future__ import annotations
+
+from reelmill.tasks.settings import Settings
+from reelmill.worker.hardware import Hardware
+from reelmill.worker.models.checkpoint import Checkpoint
+from reelmill.worker.models.vision.native import NativeVideo
+
+
+class NemotronVl(NativeVideo):
+    prunes = labels_times = True
+    placeholder = "<video>"
+
+    def __init__(self, checkpoint: Checkpoint, hardware: Hardware, settings: Settings) -> None:
+        super().__init__(checkpoint, hardware, settings)
+        config = self.config
+        self.side = config.force_image_size
+        self.group = getattr(config.vision_config, "video_temporal_patch_size", 1)
+        grid = int(self.side // config.patch_size * config.downsample_ratio)
+        self.cells = grid**2 // self.group

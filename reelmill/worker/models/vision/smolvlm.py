@@ -1,0 +1,95 @@
+"""SmolVLM2, on the embeds route."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Sequence
+
+import torch
+
+from reelmill.tasks.settings import Settings
+from reelmill.worker.engines.protocol import Prompt
+from reelmill.worker.hardware import Hardware
+from reelmill.worker.models.checkpoint import Checkpoint
+from reelmill.worker.models.decoder_cache import DecoderKeys
+from reelmill.worker.models.layers.weights import Weights
+from reelmill.worker.models.protocol import Shot
+from reelmill.worker.models.vision.cell_tower import CellTower, Pixels
+from reelmill.worker.models.vision.embeds import EmbedsVision
+from reelmill.worker.models.vocabulary import Piece
+
+
+class SmolVlm(EmbedsVision):
+    decoder_keys = DecoderKeys(body=("model.text_model.",), head=("lm_head.",))
+
+    def __init__(self, checkpoint: Checkpoint, hardware: Hardware, settings: Settings) -> None:
+        super().__init__(checkpoint, hardware, settings)
+        config, control = self.config, self.vocabulary.control
+        self.side = config.vision_config.image_size
+        self.cells = (self.side // config.vision_config.patch_size // config.scale_factor) ** 2
+        self._opening, self._closing = control("<|im_start|>"), control("<end_of_utterance>")
+        self._around, self._whole = control("<fake_token_around_image>"), control("<global-img>")
+        self.stop_ids = tuple(dict.fromkeys([self._closing, *self.stop_ids]))
+
+    def load_tower(self) -> CellTower:
+        self._connector = Weights(self.weights("model.connector.modality_projection."))
+        vision, weights = self.config.vision_config, self.weights("model.vision_model.")
+        pixels = Pixels(self.side, vision.patch_size)
+        return CellTower(vision, weights, pixels, self.config.scale_factor)
+
+    def project(self, cells: torch.Tensor) -> torch.Tensor:
+        return self._connector.linear("proj", cells)
+
+    def prompt(
+        self, shots: Sequence[Shot], seconds: float | None, text: str, opening: str = ""
+    ) -> Prompt:
+        """The wording is that of transformers' processor, on which the model was trained."""
+        still = bool(shots) and seconds is None
+        pieces: list[Piece] = [self._opening, "User:" if still else "User: "]
+        if shots and seconds is not None:
+            count, length = _in_words(len(shots)), datetime.timedelta(seconds=int(seconds))
+            pieces.append(
+                f"You are provided the following series of {count} frames "
+                f"from a {length} [H:MM:SS] video.\n"
+            )
+        for shot in shots:
+            pieces += [
+                "" if still else _label(shot),
+                self._around,
+                self._whole,
+                shot.embeds,
+                self._around,
+            ]
+        pieces += [
+            "\n\n" if shots and not still else "",
+            text,
+            self._closing,
+            "\nAssistant:",
+            opening,
+        ]
+        return self.vocabulary.lay_out(pieces, self.config.image_token_id)
+
+    def shot_tokens(self, shot: Shot) -> int:
+        return len(self.vocabulary.encode(_label(shot))) + 3 + len(shot.embeds)
+
+
+def _label(shot: Shot) -> str:
+    return f"\nFrame from {int(shot.time // 60):02}:{int(shot.time % 60):02}:"
+
+
+_UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"  # noqa: E501
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+
+
+def _in_words(number: int) -> str:
+    if number < 20:
+        return _UNITS.split()[number]
+    if number < 100:
+        return _TENS.split()[number // 10 - 2] + (
+            f"-{_in_words(number % 10)}" if number % 10 else ""
+        )
+    if number < 1000:
+        return f"{_in_words(number // 100)} hundred" + (
+            f" and {_in_words(number % 100)}" if number % 100 else ""
+        )
+    return str(number)

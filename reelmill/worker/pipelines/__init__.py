@@ -1,0 +1,1 @@
+"""A job's stages from its input to its result: `transcribe` and `ask`."""

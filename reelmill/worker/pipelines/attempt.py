@@ -1,0 +1,62 @@
+"""One run of one job: the result so far, its progress, and its checkpoints."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from reelmill.tasks.ledger.records import Record, job_folder
+from reelmill.tasks.storage.store import Store
+from reelmill.worker.stored_items import Shelf, digest
+
+T = TypeVar("T")
+
+
+class Attempt:
+    path: Path  # of the input, once fetched
+    content: str  # sha256:<hex> of the input, once fetched
+
+    def __init__(self, record: Record, store: Store) -> None:
+        self.record, self.store = record, store
+        self.id, self.spec = record.info.id, record.order.spec
+        self.result = record.blank_result()
+        self.progress = 0.0
+        self._open: collections.Counter[str] = collections.Counter()
+
+    def warn(self, *warnings: str) -> None:
+        self.result.warnings += [text for text in warnings if text not in self.result.warnings]
+
+    def advance(self, share: float) -> None:
+        self.progress = min(max(self.progress, share), 0.99)
+
+    @contextlib.contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        """Counts the time during which any part of the job is in this stage."""
+        timings = self.result.timings
+        if not self._open[stage]:
+            timings[stage] = timings.get(stage, 0) - time.perf_counter()
+        self._open[stage] += 1
+        try:
+            yield
+        finally:
+            self._open[stage] -= 1
+            if not self._open[stage]:
+                timings[stage] = round(timings[stage] + time.perf_counter(), 4)
+
+    async def resuming(
+        self, facts: list[Any], kind: type[T], work: Callable[[], Awaitable[T]]
+    ) -> T:
+        """Do one window's work, unless an earlier attempt did with the same input and `facts`."""
+        if "raw" in self.spec.artifacts or "embeddings" in self.spec.artifacts:
+            return await work()
+        shelf = Shelf(self.store, f"{job_folder(self.id)}windows/")
+        name = digest(self.content, self.spec.options(), facts)
+        if self.record.attempt > 1 and (done := await shelf.get(name, kind)) is not None:
+            return done
+        done = await work()
+        await shelf.put(name, done)
+        return done

@@ -1,0 +1,87 @@
+"""A job's way from its input to its result."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+
+from reelmill.tasks.errors import JobError, PassingFault, ReelmillError
+from reelmill.tasks.result import Error, Result, Status
+from reelmill.tasks.settings import Settings
+from reelmill.tasks.storage.store import Store
+from reelmill.worker.media.pool import Decoders
+from reelmill.worker.models.protocol import Models
+from reelmill.worker.pipelines.ask.answerer import Asker
+from reelmill.worker.pipelines.attempt import Attempt
+from reelmill.worker.pipelines.fetch import fetched
+from reelmill.worker.pipelines.media_cache import Memory
+from reelmill.worker.pipelines.scratch import scratch_folder
+from reelmill.worker.pipelines.transcribe.transcriber import Transcriber
+
+ModelLoader = Callable[[Settings, set[str]], Awaitable[Models]]
+
+
+class Pipeline:
+    def __init__(self, settings: Settings, store: Store, models: Models, scratch: Path) -> None:
+        self._settings, self._scratch, self.models = settings, scratch, models
+        self.memory = Memory(settings, store)
+        self._decoders = Decoders(settings, models.hardware)
+        self._transcriber = Transcriber(models, self._decoders)
+        self._asker = Asker(settings, models, self._decoders, self._transcriber, self.memory)
+        self._cleanup = contextlib.ExitStack()
+
+    async def run(self, attempt: Attempt) -> Result:
+        """A succeeded or failed result. Outages and passing faults are raised instead."""
+        spec, result = attempt.spec, attempt.result
+        task = self._asker if spec.resolved_task == "ask" else self._transcriber
+        try:
+            with attempt.timing("total"):
+                task.check(spec)
+                async with _deadline(spec.timeout), fetched(attempt, self._settings, self._scratch):
+                    await task.run(attempt)
+        except PassingFault:
+            raise
+        except JobError as error:
+            result.error = Error(error.code, error.message)
+        result.status = (Status.FAILED if result.error else Status.SUCCEEDED).value
+        return result
+
+    @classmethod
+    async def open(
+        cls, settings: Settings, store: Store, tasks: set[str], load_models: ModelLoader | None
+    ) -> Pipeline:
+        if load_models is None:
+            # Read once, as torch loads. Its threads would otherwise spin on the decoders' cores.
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+            from reelmill.worker.models import loading
+
+            load_models = loading.load_models
+        with contextlib.ExitStack() as stack:
+            try:
+                scratch = stack.enter_context(scratch_folder(settings.home_folder))
+            except OSError as error:
+                raise ReelmillError(f"REELMILL_HOME cannot be used: {error}") from None
+            pipeline = cls(settings, store, await load_models(settings, tasks), scratch)
+            pipeline._cleanup = stack.pop_all()
+        return pipeline
+
+    async def close(self) -> None:
+        with self._cleanup:
+            await self._decoders.close()
+            await self.models.close()
+
+
+@contextlib.asynccontextmanager
+async def _deadline(seconds: float | None) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds) as timeout:
+            yield
+    except TimeoutError:
+        if not timeout.expired():
+            raise
+        raise JobError(
+            "timeout", f"The job ran longer than its timeout of {seconds:g} s."
+        ) from None

@@ -1,0 +1,1 @@
+"""What runs jobs: the Celery app, claiming, leases and housekeeping."""

@@ -1,0 +1,46 @@
+"""Celery's consumer, made to come back as soon as Redis does."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from celery.worker.consumer import Consumer
+from celery.worker.state import maybe_shutdown
+from kombu import Connection
+
+from reelmill.worker.runtime.prefetch import take_handfuls
+
+log = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 0.2
+TRIES_BETWEEN_WARNINGS = 300
+
+
+class ReconnectingConsumer(Consumer):
+    """Celery's own pause starts at 2 s and grows to 30 s, and no setting changes it."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        # Workers have nothing to tell each other, and mingling takes a second at each connection.
+        quiet = {"without_mingle": True, "without_gossip": True}
+        super().__init__(*arguments, **options | quiet)
+
+    def connect(self) -> Connection:
+        connection = super().connect()
+        take_handfuls(connection.default_channel)
+        return connection
+
+    def ensure_connected(self, conn: Connection) -> Connection:
+        tries = 0
+
+        def warn(error: Exception, pause: float) -> None:
+            nonlocal tries
+            if tries % TRIES_BETWEEN_WARNINGS == 0:
+                log.warning("redis.unavailable", extra={"reason": error})
+            tries += 1
+
+        conn.ensure_connection(
+            warn, interval_start=PAUSE_SECONDS, interval_step=0, callback=maybe_shutdown
+        )
+        self.first_connection_attempt = False
+        return conn

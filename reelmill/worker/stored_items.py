@@ -1,0 +1,87 @@
+"""Work that is kept in the store to save doing it again: checkpoints and memory.
+
+An item is a message of the codec that holds `version`, `crc32` and `body`, itself a message.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import zlib
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from reelmill import codec
+from reelmill.tasks.errors import Unavailable
+from reelmill.tasks.storage.store import Store
+from reelmill.worker.retry import patiently
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+KEPT_VERSION = 1
+
+
+def digest(*facts: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()[:32]
+
+
+def seal(item: Any) -> bytes:
+    """Structs are stored as plain maps, so that no class name is part of the format."""
+    body = codec.encode(_plain(item))
+    array = np.frombuffer(body, np.uint8)
+    return codec.encode({"version": KEPT_VERSION, "crc32": zlib.crc32(body), "body": array})
+
+
+def unseal(data: bytes, kind: type[T]) -> T:
+    """Raises `ValueError` if the item is damaged."""
+    match codec.decode(data):
+        case {"version": 1, "crc32": crc, "body": np.ndarray() as body} if (
+            zlib.crc32(body.data) == crc
+        ):
+            try:
+                return msgspec.convert(codec.decode(body.data), kind)
+            except msgspec.ValidationError as error:
+                raise ValueError(str(error)) from None
+    raise ValueError("its checksum or version is wrong")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        return {name: _plain(field) for name, field in msgspec.structs.asdict(value).items()}
+    return [_plain(item) for item in value] if isinstance(value, list) else value
+
+
+class Shelf:
+    """Items under one folder of the store."""
+
+    def __init__(self, store: Store, folder: str) -> None:
+        self._store, self._folder = store, folder
+
+    async def get(self, name: str, kind: type[T]) -> T | None:
+        """None when the item is missing. A damaged one is removed, to be made again."""
+        return await patiently(self._read, self._folder + name, kind)
+
+    async def put(self, name: str, item: Any) -> int:
+        """Gives the bytes stored. An outage only loses the saving, and nothing is overwritten."""
+        with contextlib.suppress(Unavailable):
+            return await asyncio.to_thread(self._write, self._folder + name, item)
+        return 0
+
+    def _read(self, key: str, kind: type[T]) -> T | None:
+        if (data := self._store.get(key)) is None:
+            return None
+        try:
+            return unseal(data, kind)
+        except ValueError as error:
+            log.warning("store.item_damaged", extra={"key": key, "reason": error})
+            self._store.delete(key)
+            return None
+
+    def _write(self, key: str, item: Any) -> int:
+        data = seal(item)
+        return len(data) if self._store.put(key, data) else 0

@@ -1,0 +1,145 @@
+import signal
+import time
+
+import pytest
+from msgspec.structs import replace
+from prometheus_client.parser import text_string_to_metric_families
+
+from reelmill import Client
+from reelmill.tasks.errors import Unavailable
+from reelmill.tasks.ledger import fleet as fleet_module
+from reelmill.tasks.ledger.fleet import Fleet, Presence
+from reelmill.tasks.ledger.ledger import Ledger
+from reelmill.tasks.result import Models, Usage
+from tests.api.rig import URL
+from tests.servers import wait_until
+from tests.workers import FakeWorker
+
+
+def scrape(api, **options):
+    """By a sample's name and its label values."""
+    families = list(text_string_to_metric_families(api.get("/metrics", **options).text))
+    assert all(family.type != "unknown" and family.documentation for family in families)
+    return {
+        " ".join([sample.name.removeprefix("reelmill_"), *sample.labels.values()]): sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+def submit(api, **spec):
+    return api.post("/v1/jobs", json={"input": URL, **spec}).json()["id"]
+
+
+def test_a_worker_shows_with_its_jobs_and_leaves_its_totals_behind(api, settings):
+    client = Client(settings=settings)
+    with FakeWorker(settings) as process:
+        held = client.submit(b"held", metadata={"fake": {"seconds": 600}})
+        client.submit(b"again", metadata={"fake": {"crashes": 1}}).result(30)
+
+        def running():
+            return [each["running"] for each in api.get("/v1/fleet").json()["workers"]]
+
+        wait_until(lambda: running() == [1])
+        (seen,) = api.get("/v1/fleet").json()["workers"]
+        assert seen["name"] == held.info().worker
+        assert (seen["tasks"], seen["device"]) == (["transcribe"], "cpu")
+        assert seen["models"] == {"speech": "fake", "vision": None}
+        figures = scrape(api)
+        assert (figures["queue_workers transcribe"], figures["queue_workers ask"]) == (1, 0)
+        held.cancel()
+        wait_until(lambda: running() == [0])
+        client.submit(b"last").result(30)
+        process.signal(signal.SIGTERM)
+        assert process.process.wait(30) == 0
+    figures = scrape(api)
+    assert figures["workers"] == 0
+    assert figures["jobs_ended_total transcribe succeeded"] == 2
+    assert figures["jobs_ended_total transcribe cancelled"] == 1
+    assert figures["jobs_ended_total transcribe failed"] == 0
+    assert figures["retries_total transcribe"] == 1
+    assert figures["media_seconds_total transcribe"] == 2
+    assert figures["stage_seconds_count transcribe total"] == 2
+    assert figures["stage_seconds_sum transcribe total"] > 0
+
+
+def test_queues_show_their_depth_and_oldest_job_across_priorities(api, worker):
+    oldest = submit(api, priority=0)
+    time.sleep(0.5)
+    began = time.time()
+    submit(api, priority=3), submit(api), submit(api, prompt="Who?")
+    figures = scrape(api)
+    assert (figures["queue_depth transcribe"], figures["queue_depth ask"]) == (3, 1)
+    assert figures["queue_oldest_seconds transcribe"] >= 0.5
+    worker.finish(oldest)
+    assert scrape(api)["queue_oldest_seconds transcribe"] <= time.time() - began + 0.01
+    worker.finish_all()
+    figures = scrape(api)
+    assert figures["queue_depth transcribe"] == figures["queue_oldest_seconds transcribe"] == 0
+
+
+def test_endings_that_no_worker_saw_count_once(api, settings, monkeypatch):
+    monkeypatch.setattr(fleet_module, "_ENDINGS", 2)
+    ledger = Ledger(replace(settings, lease_seconds=0.01, max_attempts=1))
+    for _ in range(7):
+        ledger.cancel(submit(api, prompt="Who?"))
+    ledger.claim(lost := submit(api), "gone")
+    wait_until(lambda: ledger.reap() is not None and ledger.statuses([lost]) == ["failed"])
+    wait_until(lambda: scrape(api)["jobs_ended_total transcribe worker_lost"])
+    ended = {name: n for name, n in scrape(api).items() if name.startswith("jobs_ended") and n}
+    assert ended == {
+        "jobs_ended_total ask cancelled": 7,
+        "jobs_ended_total transcribe worker_lost": 1,
+    }
+
+
+@pytest.mark.parametrize("arrived", [False, True])
+def test_a_report_without_a_reply_counts_exactly_once(api, worker, monkeypatch, arrived):
+    blank = worker.desk.record(submit(api, prompt="Who?", start=10, end=40)).blank_result()
+    usage = Usage(visual_tokens=100, visual_tokens_kept=30)
+    result = replace(blank, status="succeeded", duration=60.0, usage=usage)
+    presence, tally = Presence(worker.desk.ledger, "w", lambda: 0), Fleet.tally
+
+    def unanswered(*arguments):
+        if arrived:
+            tally(*arguments)
+        raise Unavailable
+
+    presence.count(result)
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr(Fleet, "tally", unanswered)
+        presence.report()
+    presence.count(result)
+    presence.leave()
+    figures = scrape(api)
+    assert figures["visual_tokens_pruned_total"] == 140
+    assert figures["media_seconds_total ask"] == 60
+
+
+def test_a_silent_worker_runs_out_and_its_model_folder_is_not_shown(api, settings):
+    presence = Presence(Ledger(replace(settings, lease_seconds=1)), "w", lambda: 0)
+    presence.join({"ask"}, Models("/srv/models/mine", "org/name"), "cuda")
+    presence.report()
+    (seen,) = api.get("/v1/fleet").json()["workers"]
+    assert seen["models"] == {"speech": "mine", "vision": "org/name"}
+    wait_until(lambda: not api.get("/v1/fleet").json()["workers"], 5)
+
+
+def test_what_version_1_stored_is_read(api, worker):
+    redis, prefix = worker.desk.ledger.redis, worker.desk.ledger.prefix
+    stored = (
+        '{"version":1,"name":"gpu-1:7","release":"0.1.0","tasks":["ask"],"device":"cuda",'
+        '"models":{"speech":"a","vision":"b"},"running":3,"started_at":"2026-01-01T00:00:00Z"}'
+    )
+    redis.hset(f"{prefix}fleet:workers", mapping={"a": stored, "b": '{"version":2}'})
+    redis.zadd(f"{prefix}fleet:alive", dict.fromkeys("ab", 10**14))
+    redis.hset(f"{prefix}fleet:counters:1", mapping={"jobs ask failed": 4, "unheard of": 1})
+    figures = scrape(api)
+    assert (figures["workers"], figures["jobs_ended_total ask failed"]) == (1, 4)
+
+
+def test_only_the_metrics_token_gets_the_whole_fleets_totals(start):
+    api = start(api_tokens="ann:token-a", api_metrics_token="all")
+    own = scrape(api, headers={"Authorization": "Bearer token-a"})
+    assert {name.split()[0] for name in own} == {"jobs"}
+    assert "workers" in scrape(api, headers={"Authorization": "Bearer all"})

@@ -1,0 +1,236 @@
+"""The ledger against a model, through any order of calls, lost messages and repeated calls."""
+
+import collections
+import dataclasses
+
+import hypothesis
+import pytest
+from hypothesis import stateful
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from reelmill.tasks.errors import JobError, QueueFull
+from reelmill.tasks.ledger.ledger import Lease
+from reelmill.tasks.ledger.records import new_id
+from reelmill.tasks.result import Error
+from tests.tasks.ledger.rigging import SWITCHES, RiggedLedger, accept, pop, rewrite
+
+LEASE, KEEP, ATTEMPTS, ROOM = 10, 100, 2, 4
+OPEN = ("queued", "running")
+TWICE = st.sampled_from([1, 2])  # a client repeats a call whose reply was lost
+ANY = st.integers(0, 7)
+
+
+@dataclasses.dataclass
+class Job:
+    once: str | None
+    delivers: bool
+    status: str = "queued"
+    attempt: int = 0
+    failures: int = 0
+    free: int = 0
+    result: str | None = None
+    lease_ends: int = 0
+    undelivered: bool = False
+    kept_since: int = 0
+
+
+class History(stateful.RuleBasedStateMachine):
+    def __init__(self, settings, changes):
+        super().__init__()
+        limits = {"lease_seconds": LEASE, "keep_seconds": KEEP, "max_attempts": ATTEMPTS}
+        settings = replace(settings, namespace=new_id(), max_queued=ROOM, **limits)
+        self.ledger = rewrite(RiggedLedger(settings), changes)
+        self.jobs, self.ids, self.leases, self.now, self.batch = {}, [], [], 0, new_id()
+
+    def end(self, job, status):
+        job.status, job.undelivered, job.kept_since = status, job.delivers, self.now
+
+    def take_back(self, job, costly):
+        job.failures += costly
+        job.free += not costly
+        job.status = "queued"
+        if costly and job.failures >= ATTEMPTS:
+            self.end(job, "failed")
+
+    def holder(self, lease):
+        job = self.jobs.get(lease.job_id)
+        return job if job and job.status == "running" and job.attempt == lease.attempt else None
+
+    def claim(self, job_id, times=1):
+        token, job = new_id(), self.jobs.get(job_id)
+        records = [self.ledger.claim(job_id, "worker", token) for _ in range(times)]
+        if job is None or job.status != "queued":
+            assert records == [None] * times
+            return None
+        job.status, job.attempt, job.lease_ends = "running", job.attempt + 1, self.now + LEASE
+        assert [record.attempt for record in records] == [job.attempt] * times
+        self.leases.append(Lease(job_id, job.attempt))
+        return self.leases[-1]
+
+    @stateful.initialize(delivers=st.booleans())
+    def first_job(self, delivers):
+        self.submit(1, None, delivers, 1)
+        self.take_message(1)
+
+    @stateful.rule(
+        priority=st.integers(0, 3),
+        once=st.sampled_from([None, "k"]),
+        delivers=st.booleans(),
+        times=TWICE,
+    )
+    def submit(self, priority, once, delivers, times):
+        job_id = new_id()
+        fields = {"priority": 1 if once else priority, "idempotency_key": once}
+        fields["replies"] = {"ours": {}} if delivers else None
+        known = [id_ for id_, job in self.jobs.items() if once and job.once == once]
+        if not known and sum(job.status == "queued" for job in self.jobs.values()) >= ROOM:
+            with pytest.raises(QueueFull):
+                accept(self.ledger, job_id, self.batch, **fields)
+            return
+        for _ in range(times):
+            assert accept(self.ledger, job_id, self.batch, **fields) == (known or [job_id])[0]
+        if not known:
+            self.jobs[job_id] = Job(once, delivers)
+            self.ids.append(job_id)
+
+    @stateful.rule(times=TWICE)
+    def take_message(self, times):
+        if job_id := pop(self.ledger):
+            self.claim(job_id, times)
+
+    @stateful.rule()
+    def lose_message(self):
+        pop(self.ledger)
+
+    @stateful.rule(which=ANY)
+    def get_stray_message(self, which):
+        self.claim(_pick(self.ids, which))
+
+    @stateful.rule(which=ANY)
+    def beat(self, which):
+        job = self.holder(lease := _pick(self.leases, which))
+        assert self.ledger.beat({lease: 0.5}) == ([] if job else [lease])
+        if job:
+            job.lease_ends = self.now + LEASE
+
+    @stateful.rule(which=ANY, fails=st.booleans(), times=TWICE)
+    def finish(self, which, fails, times):
+        job = self.holder(lease := _pick(self.leases, which))
+        key = f"{lease.job_id}/{lease.attempt}"
+        if job:
+            job.result = key
+            self.end(job, "failed" if fails else "succeeded")
+        stands = lease.job_id in self.jobs and self.jobs[lease.job_id].result == key
+        for _ in range(times):
+            assert self.ledger.finish(lease, key, Error("bad", "Bad.") if fails else None) == stands
+
+    @stateful.rule(which=ANY, delay=st.sampled_from([0, 5]), costly=st.booleans(), times=TWICE)
+    def release(self, which, delay, costly, times):
+        if job := self.holder(lease := _pick(self.leases, which)):
+            self.take_back(job, costly)
+        for _ in range(times):
+            self.ledger.release(lease, delay, JobError("fault", "A fault."), costly=costly)
+
+    @stateful.rule(seconds=st.sampled_from([0, 6, LEASE, KEEP]))
+    def wait_and_sweep(self, seconds):
+        self.ledger.wait(seconds)
+        self.now += seconds
+        self.ledger.reap()
+        self.ledger.expire()
+        for job_id, job in list(self.jobs.items()):
+            if job.status == "running" and job.lease_ends <= self.now:
+                self.take_back(job, costly=True)
+            if job.status not in OPEN and not job.undelivered and job.kept_since <= self.now - KEEP:
+                del self.jobs[job_id]
+
+    @stateful.rule(which=ANY)
+    def cancel(self, which):
+        self.ledger.cancel(job_id := _pick(self.ids, which))
+        if (job := self.jobs.get(job_id)) and job.status in OPEN:
+            self.end(job, "cancelled")
+
+    @stateful.rule(which=ANY, times=TWICE)
+    def retry(self, which, times):
+        (record,) = self.ledger.records([job_id := _pick(self.ids, which)])
+        for _ in range(times if record else 0):
+            self.ledger.retry(record)
+        if (job := self.jobs.get(job_id)) and job.status in ("failed", "cancelled"):
+            job.status, job.failures, job.result, job.undelivered = "queued", 0, None, False
+
+    @stateful.rule(which=ANY)
+    def delete(self, which):
+        self.ledger.delete(job_id := _pick(self.ids, which))
+        self.jobs.pop(job_id, None)
+
+    @stateful.rule(works=st.booleans(), times=TWICE)
+    def deliver(self, works, times):
+        due = self.ledger.due_deliveries("ours", 0, 100)
+        assert {r.info.id for r in due} == {
+            id_ for id_, job in self.jobs.items() if job.undelivered
+        }
+        for record in due * times:
+            self.ledger.settle(record, "ours", "delivered" if works else "pending")
+            if works:
+                job = self.jobs[record.info.id]
+                job.undelivered, job.kept_since = False, self.now
+
+    @stateful.invariant()
+    def ledger_and_model_agree(self):
+        records = filter(None, self.ledger.records(self.ids))
+        found = {
+            r.info.id: (r.info.status, r.attempt, r.info.attempts, r.result_key) for r in records
+        }
+        assert found == {
+            id_: (j.status, j.attempt, j.attempt - j.free, j.result) for id_, j in self.jobs.items()
+        }
+        counts = collections.Counter(job.status for job in self.jobs.values())
+        for scope in ("all", "tenant:default", f"batch:{self.batch}"):
+            assert +collections.Counter(self.ledger.counts(scope)) == counts
+
+    def teardown(self):
+        """With a working worker every job ends, and in time nothing of it is left."""
+        try:
+            for _ in range(3):
+                self.wait_and_sweep(LEASE)
+                while job_id := pop(self.ledger):
+                    if self.claim(job_id):
+                        self.finish(0, False, 1)
+            self.ledger_and_model_agree()
+            assert not [job for job in self.jobs.values() if job.status in OPEN]
+            self.deliver(True, 1)
+            self.wait_and_sweep(KEEP)
+            for job_id in self.ledger.due_garbage(0):
+                self.ledger.clear_garbage(job_id)
+            left = {key.split(":")[1] for key in self.ledger.redis.keys(f"{self.ledger.prefix}*")}
+            assert left <= {"clock", "uptime", "counter", "garbage"}
+        finally:
+            self.ledger.redis.delete(*self.ledger.redis.keys(f"{self.ledger.prefix}*"))
+            self.ledger.redis.connection_pool.disconnect()
+
+
+def _pick(items, which):
+    return items[-1 - which % len(items)]
+
+
+def explore(settings, changes, **options):
+    budget = hypothesis.settings(max_examples=150, stateful_step_count=40, **options)
+    stateful.run_state_machine_as_test(lambda: History(settings, changes), settings=budget)
+
+
+def test_the_ledger_keeps_its_promises_in_any_history(settings):
+    explore(settings, {})
+
+
+@pytest.mark.parametrize("guard", SWITCHES)
+def test_the_model_notices_a_missing_guard(settings, guard):
+    phases = [hypothesis.Phase.generate]
+    with pytest.raises(AssertionError):
+        explore(
+            settings,
+            SWITCHES[guard],
+            phases=phases,
+            database=None,
+            derandomize=True,
+            report_multiple_bugs=False,
+        )

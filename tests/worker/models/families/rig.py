@@ -1,0 +1,58 @@
+"""Seeded checkpoints behind real Redis and a real worker, and transformers as their oracle."""
+
+import contextlib
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from reelmill import Client
+from reelmill.tasks.ledger.records import new_id
+from reelmill.tasks.settings import Settings
+from tests.in_process import assert_greedy, engine_kind
+from tests.recordings import write_video
+from tests.workers import Worker
+
+
+@contextlib.contextmanager
+def serving(engine, home, redis_server, speech, vision, **changes):
+    small = {"enforce_eager": True, "kv_cache_memory_bytes": 2**27}
+    settings = Settings(
+        home=str(home),
+        redis_url=redis_server.url,
+        namespace=new_id(),
+        engine=engine_kind(engine),
+        speech_model=str(speech),
+        vision_model=str(vision),
+        vllm_args=json.dumps(small),
+        **changes,
+    )
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if engine.endswith("cpu") else {}
+    with Worker(settings, environment=hidden) as worker:
+        yield Client(settings=settings), worker
+
+
+def blocks(path, side, seconds, fps=1):
+    """A video of coloured blocks, in each frame of which some change."""
+    random = np.random.default_rng(0)
+    picture, frames = random.integers(0, 256, (7, 7, 3), np.uint8), []
+    for _ in range(int(seconds * fps)):
+        picture[random.integers(7)] = random.integers(0, 256, (7, 3))
+        frames.append(picture.repeat(side // 7, 0).repeat(side // 7, 1))
+    return write_video(path, frames, fps=fps)
+
+
+def assert_as_transformers(raw, given, model, engine):
+    """`given` is what transformers' processor makes of the same media and words."""
+    np.testing.assert_array_equal(raw.prompt_token_ids, given.input_ids[0])
+    tokens = list(raw.outputs[0].token_ids)
+    if len(tokens) < 4:
+        pytest.fail(f"{tokens} are too few tokens to show anything")
+    given["input_ids"] = torch.cat([given.input_ids, torch.tensor([tokens[:-1]])], 1)
+    given.pop("attention_mask", None)
+    if "mm_token_type_ids" in given:
+        kinds = given.mm_token_type_ids
+        given["mm_token_type_ids"] = torch.nn.functional.pad(kinds, (0, len(tokens) - 1))
+    with torch.no_grad():
+        assert_greedy(tokens, model(**given).logits[0, -len(tokens) :], engine.endswith("cpu"))

@@ -1,0 +1,71 @@
+"""GLM-ASR against transformers' own implementation, on seeded random weights."""
+
+import contextlib
+
+import pytest
+import torch
+import transformers
+
+from reelmill.tasks.errors import JobError
+from reelmill.tasks.spec import JobSpec, Sampling
+from reelmill.worker.models.protocol import Listening
+from reelmill.worker.models.speech.glm_asr import INSTRUCTION, rows_of
+from tests import random_models
+from tests.in_process import ENGINES, assert_greedy, loaded
+from tests.recordings import speech
+
+CLIPS = [speech(), speech()[:33333], speech()[5000:].repeat(4)[:480000]]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return random_models.glm_asr(tmp_path_factory.mktemp("glm"))
+
+
+@pytest.fixture(scope="module")
+def oracle(folder):
+    model = transformers.GlmAsrForConditionalGeneration.from_pretrained(folder)
+    return model.eval().requires_grad_(False), transformers.AutoProcessor.from_pretrained(folder)
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def glm(request, folder, tmp_path_factory):
+    with loaded(folder, "speech", request.param, tmp_path_factory.mktemp("cache")) as model:
+        yield model
+
+
+def test_features_rows_prompt_and_greedy_tokens_equal_transformers(glm, oracle):
+    model, processor = oracle
+    how = Listening(
+        None, (), None, Sampling(max_tokens=16), True, lambda _: contextlib.nullcontext()
+    )
+    features = glm.model.encoder.features(CLIPS).cpu()
+    all_heard = glm.run(*(glm.model.hear(clip, how) for clip in CLIPS))
+
+    for clip, ours, heard in zip(CLIPS, features, all_heard, strict=True):
+        given = processor.apply_transcription_request(clip)
+        torch.testing.assert_close(ours, given.input_features[0], atol=1e-3, rtol=0)
+        rows = model.get_audio_features(
+            given.input_features, given.input_features_mask
+        ).pooler_output
+        assert heard.embeds.shape == rows.shape
+        assert (heard.embeds - rows).norm() / rows.norm() < (1e-4 if glm.exact else 3e-2)
+        assert glm.model.prompt(rows, INSTRUCTION).ids == given.input_ids[0].tolist()
+
+        tokens = list(heard.raw.outputs[0].token_ids)
+        given["input_ids"] = torch.cat([given.input_ids, torch.tensor([tokens[:-1]])], 1)
+        del given["attention_mask"]
+        assert_greedy(tokens, model(**given).logits[0, -len(tokens) :], glm.exact)
+    assert len({heard.text for heard in all_heard}) == len(CLIPS)
+
+
+def test_only_rows_that_hold_audio_are_counted(oracle):
+    lengths = torch.arange(1280, 480001, 37)
+    expected = oracle[1]._get_audio_token_length((lengths + 159) // 160)
+    assert [rows_of(length) for length in lengths.tolist()] == expected.tolist()
+
+
+def test_a_language_is_refused_rather_than_ignored(glm):
+    with pytest.raises(JobError, match="language") as refusal:
+        glm.model.check(JobSpec("a.wav", language="de"))
+    assert refusal.value.code == "unsupported_option"

@@ -1,0 +1,91 @@
+"""A queue with short leases, its workers, and jobs that stay in the engine until told."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import psutil
+from msgspec.structs import replace
+
+from reelmill.tasks.ledger.records import job_folder, new_id
+from reelmill.tasks.service import Desk
+from reelmill.tasks.spec import parse_spec
+from tests.servers import wait_until
+from tests.workers import FakeWorker
+
+LEASE = 2
+
+
+class Mill(contextlib.ExitStack):
+    def __init__(self, settings, **changes):
+        super().__init__()
+        self.settings = replace(settings, **{"lease_seconds": LEASE, **changes})
+        self.desk, self.folder = Desk.open(self.settings), self.settings.home_folder
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def worker(self, **options):
+        return self.enter_context(FakeWorker(self.settings, **options))
+
+    def file(self, content=b"sound"):
+        (path := self.folder / f"{new_id()}.wav").write_bytes(content)
+        return path
+
+    def submit(
+        self, address=None, *, fake=None, share=False, metadata=None, meanwhile=None, **fields
+    ):
+        """`meanwhile` is called once the input is pinned, before any worker can see the job."""
+        address = str(address or self.file())
+        metadata = {"fake": fake or {}, **(metadata or {})}
+        spec = parse_spec({"input": address, "metadata": metadata, **fields})
+        staged = self.desk.stage(address, share=share)
+        if meanwhile:
+            meanwhile()
+        return self.desk.submit(spec, staged)
+
+    def hold(self, worker, address=None, *, fake=None, **fields):
+        """Gives a job that has reached this worker's engine, and stays there until `let_go`."""
+        gate = {"gate": str(self.folder / new_id())}
+        job_id = self.submit(address, fake=gate | (fake or {}), **fields)
+        wait_until(lambda: worker.events(job_id), what="the job's start")
+        return job_id
+
+    def gate(self, job_id):
+        return Path(self.desk.record(job_id).order.spec.metadata["fake"]["gate"])
+
+    def let_go(self, job_id):
+        self.gate(job_id).touch()
+
+    def ending(self, job_id):
+        """Waits for it. Gives the error's code or else the status, and the attempts used."""
+        wait_until(lambda: self.desk.info(job_id).status.final, 60, "the job's end")
+        info = self.desk.info(job_id)
+        return info.error.code if info.error else info.status.value, info.attempts
+
+    def stored(self, job_id):
+        folder = job_folder(job_id)
+        return sorted(each.key.removeprefix(folder) for each in self.desk.store.entries(folder))
+
+
+def logged(worker, event, job_id=None):
+    lines = [json.loads(line) for line in worker.log.split("\n")[:-1] if line.startswith("{")]
+    return [line for line in lines if line["event"] == event and job_id in (None, line.get("job"))]
+
+
+def decoder_of(worker, path):
+    """The child that has this file open, once there is one."""
+
+    def find():
+        for child in psutil.Process(worker.process.pid).children():
+            with contextlib.suppress(psutil.Error):
+                if any(file.path == str(path) for file in child.open_files()):
+                    return child
+        return None
+
+    return wait_until(find, what="the decoder's start")
+
+
+def has_ended(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -1,0 +1,71 @@
+"""`celery -A reelmill.worker worker`, and the order in which a worker takes jobs."""
+
+import pytest
+
+from tests.servers import wait_until
+from tests.tasks.ledger.rigging import pop
+from tests.worker.runtime.mill import logged
+from tests.workers import Worker
+
+
+def celery(mill, *arguments):
+    command = [
+        "tests.worker.runtime.celery_command",
+        "-A",
+        "reelmill.worker",
+        "worker",
+        "-l",
+        "info",
+    ]
+    return Worker(mill.settings, command=[*command, *arguments])
+
+
+def test_without_options_it_takes_both_tasks_and_what_the_hardware_allows(mill):
+    with celery(mill) as worker:
+        assert mill.ending(mill.submit()) == ("succeeded", 1)
+    (ready,) = logged(worker, "worker.ready")
+    assert (ready["tasks"], ready["jobs"]) == (["ask", "transcribe"], 16)
+
+
+def test_q_and_c_narrow_its_tasks_and_its_jobs_in_flight(mill):
+    gate = mill.folder / "gate"
+    question = mill.submit(prompt="What is said?", priority=3)
+    jobs = [mill.submit(fake={"gate": str(gate)}) for _ in range(3)]
+    with celery(mill, "-Q", "reelmill.transcribe", "-c", "2") as worker:
+        wait_until(lambda: mill.desk.statuses(jobs) == ["running", "running", "queued"])
+        mill.desk.cancel(jobs[0])
+        wait_until(lambda: logged(worker, "job.started", jobs[2]))
+    assert worker.log.index("job.stopped") < worker.log.index(jobs[2])
+    assert logged(worker, "worker.ready")[0]["tasks"] == ["transcribe"]
+    assert mill.desk.record(question).attempt == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [(["--pool", "solo"], "leave out --pool"), (["-Q", "transcribe"], "reelmill.transcribe")],
+)
+def test_an_option_that_cannot_work_stops_it_with_advice(mill, arguments, advice):
+    worker = celery(mill, *arguments).start(wait=False)
+    mill.callback(worker.kill)
+    assert worker.process.wait(30) != 0
+    assert advice in worker.log
+
+
+def test_a_backlog_is_taken_by_the_handful_by_priority_and_only_as_far_as_there_is_room(mill_with):
+    mill = mill_with(concurrency=10, lease_seconds=600)
+    fake, redis = {"gate": str(mill.folder / "gate")}, mill.desk.ledger.redis
+    low, high = ([mill.submit(fake=fake, priority=p) for _ in range(7)] for p in (0, 2))
+    redis.config_resetstat()
+    worker = mill.worker()
+    wait_until(lambda: len(worker.events()) == 10)
+    assert mill.desk.statuses(high + low) == ["running"] * 10 + ["queued"] * 4
+    assert list(iter(lambda: pop(mill.desk.ledger), None)) == low[3:]
+    assert redis.info("commandstats")["cmdstat_brpop"]["calls"] < 10
+
+
+def test_higher_priorities_run_first_and_equals_in_order(mill_with):
+    mill = mill_with(concurrency=1)
+    jobs = [(priority, mill.submit(priority=priority)) for priority in (1, 0, 3, 1, 2, 3, 0)]
+    worker, expected = mill.worker(), [id_ for _, id_ in sorted(jobs, key=lambda job: -job[0])]
+    mill.ending(expected[-1])
+    assert [line["job"] for line in logged(worker, "job.succeeded")][:6] == expected[:6]
