@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from reelmill import Client
-from reelmill.tasks.service import Desk
+from reelmill.tasks.service import JobService
 from reelmill.tasks.settings import Settings
 from tests.loopback import LOOPBACK_ONLY
 from tests.servers import Redis, Server, free_port
@@ -87,7 +87,7 @@ def measure_rate(settings, seconds, rounds):
             if length is WARM_UP:
                 warm = {server: cpu_seconds(server) for server in runs}
         cpu = {server: cpu_seconds(server) - warm[server] for server in runs}
-    assert Desk.open(settings).counts()["queued"] == sum(count for count, _ in runs[api])
+    assert JobService.open(settings).counts()["queued"] == sum(count for count, _ in runs[api])
     medians = []
     for name, server in (("accepted jobs", api), ("bare route", bare)):
         rates = [count / elapsed for count, elapsed in runs[server][1:]]
@@ -120,7 +120,7 @@ def measure_upload(settings, size):
         before, start = megabytes(api, "VmRSS"), time.monotonic()
         job = client.submit(Filler(size))
         seconds, added = time.monotonic() - start, megabytes(api, "VmHWM") - before
-        (stored,) = Desk.open(settings).store.entries(f"jobs/{job.id}/")
+        (stored,) = JobService.open(settings).store.entries(f"jobs/{job.id}/")
     assert stored.size == size
     place = "S3" if settings.store else "a folder"
     print(f"{size / 1e9:.2f} GB to {place}: peak {added:.0f} MB above {before:.0f} MB", end=", ")

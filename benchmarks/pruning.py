@@ -20,7 +20,7 @@ from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import Sampling
 from reelmill.worker.engines.protocol import Request
 from reelmill.worker.models.loading import load_models
-from reelmill.worker.models.protocol import Pruning, Shot
+from reelmill.worker.models.protocol import Frame, PruningOptions
 from tests.needs import MEDIA
 from tests.worker.media.reading import read
 
@@ -34,7 +34,7 @@ SPELLINGS |= {"animation": "animat", "wood": "wooden", "mouse": "mice"}
 def mask_of(model, frames, by, rate):
     """`random` is the baseline for `pixels`, and goes through the same tower."""
     if by in ("none", "pixels"):
-        return model.cells_to_encode(frames, Pruning(rate, "pixels"))
+        return model.cells_to_encode(frames, PruningOptions(rate, "pixels"))
     scores = torch.rand(len(frames), model.cells, generator=torch.Generator().manual_seed(0))
     scores[0] = torch.inf
     return evs.reference.select(scores, evs.kept_count(len(frames), model.cells, rate))
@@ -70,10 +70,13 @@ async def measure(model, clip, totals):
         plain = plain or (embeds, encoding)
         total["kept"] += int(mask.sum())
         rows = embeds.split(mask.sum(1).tolist())
-        shots = [Shot(*shot) for shot in zip(times, rows, strict=True) if len(shot[1])]
+        encoded_frames = [Frame(*frame) for frame in zip(times, rows, strict=True) if len(frame[1])]
         questions = [each for each in clip["questions"] if not each.get("needs_audio")]
         for question in questions:
-            prompt, began = model.prompt(shots, clip["seconds"], question["q"]), time.perf_counter()
+            prompt, began = (
+                model.prompt(encoded_frames, clip["seconds"], question["q"]),
+                time.perf_counter(),
+            )
             done = await model.engine.generate(Request(prompt, Sampling(), ANSWER_TOKENS))
             total["seconds"] += (time.perf_counter() - began) / len(questions)
             total["right"] += is_right(model.text_of(done.ids), question["a"])

@@ -20,7 +20,7 @@ import psutil
 from benchmarks import bare_celery
 from reelmill.tasks.ledger.ledger import Lease, Ledger
 from reelmill.tasks.ledger.records import DEFAULT_TENANT, new_id
-from reelmill.tasks.service import Desk, Staged
+from reelmill.tasks.service import JobService, Staged
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import parse_spec
 from reelmill.tasks.storage.pinning import pin_file
@@ -85,10 +85,14 @@ def celery_round(kind, jobs):
 
 def queue_jobs(settings, jobs):
     (path := settings.home_folder / "a.wav").write_bytes(b"sound")
-    desk, spec, source = Desk.open(settings), parse_spec({"input": "any"}), pin_file(path, 100)
+    service, spec, source = (
+        JobService.open(settings),
+        parse_spec({"input": "any"}),
+        pin_file(path, 100),
+    )
     for _ in range(jobs):
-        desk.accept(spec, Staged(new_id(), source, "a"))
-    return desk
+        service.accept(spec, Staged(new_id(), source, "a"))
+    return service
 
 
 @contextlib.contextmanager
@@ -104,9 +108,9 @@ def fake_worker(settings):
 
 def reelmill_round(jobs):
     with fresh() as (redis, settings):
-        desk = queue_jobs(settings, jobs)
+        service = queue_jobs(settings, jobs)
         with fake_worker(settings) as worker:
-            return drain(lambda: jobs - desk.counts()["succeeded"], jobs, worker.process, redis)
+            return drain(lambda: jobs - service.counts()["succeeded"], jobs, worker.process, redis)
 
 
 def throughput(given):
@@ -127,11 +131,11 @@ def throughput(given):
 
 def fill(ledger, jobs):
     """The real script, with the arguments of a real call, sent a thousand at a time."""
-    script, calls, order = ledger._scripts["accept"], [], order_of()
+    script, calls, definition = ledger._scripts["accept"], [], order_of()
     ledger._scripts["accept"] = lambda args: calls.append(args) or ["accepted", ""]
     for _ in range(jobs // 1000):
         for _ in range(1000):
-            ledger.accept(new_id(), order, DEFAULT_TENANT, None, "a")
+            ledger.accept(new_id(), definition, DEFAULT_TENANT, None, "a")
         with ledger.redis.pipeline(transaction=False) as pipeline:
             while calls:
                 script(args=calls.pop(), client=pipeline)
@@ -148,8 +152,10 @@ def script_microseconds(ledger, calls):
 
 
 def costs(ledger, calls=50):
-    order = order_of()
-    accepts = [(ledger.accept, new_id(), order, DEFAULT_TENANT, None, "a") for _ in range(calls)]
+    definition = order_of()
+    accepts = [
+        (ledger.accept, new_id(), definition, DEFAULT_TENANT, None, "a") for _ in range(calls)
+    ]
     found = {"accept": script_microseconds(ledger, accepts)}
     ids = [pop(ledger) for _ in range(calls)]
     found["claim"] = script_microseconds(ledger, [(ledger.claim, id_, "w") for id_ in ids])
@@ -177,10 +183,10 @@ def backlog(given):
 
 def memory(given):
     with fresh() as (_, settings):
-        desk = queue_jobs(settings, given.memory_jobs)
+        service = queue_jobs(settings, given.memory_jobs)
         with fake_worker(settings) as worker:
             for fifth in range(1, 6):
-                while (done := desk.counts()["succeeded"]) < given.memory_jobs * fifth // 5:
+                while (done := service.counts()["succeeded"]) < given.memory_jobs * fifth // 5:
                     assert worker.process.poll() is None, "the worker stopped"
                     time.sleep(0.2)
                 process = psutil.Process(worker.process.pid)

@@ -19,7 +19,7 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from msgspec.structs import replace
 
-from reelmill.tasks.retry import Patience
+from reelmill.tasks.retry import Retrier
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage.s3 import s3_client
 from tests.ingest.scene import Scene
@@ -48,15 +48,15 @@ def mark_finished(scene):
     watcher = scene.watcher()
     sample = watcher.versions.read("sample/0.wav").taken
     assert sample.state == "succeeded"
-    for page in watcher.inbox.pages("", Patience(60)):
+    for page in watcher.inbox.pages("", Retrier(60)):
         records = {
             k: msgspec.json.encode(replace(sample, mark=m, version=m))
             for k, m in page.items()
             if not k.startswith("sample/")
         }
         if records:
-            scene.desk.ledger.redis.hset(watcher.versions.redis_key, mapping=records)
-    return scene.desk.ledger.redis.memory_usage(watcher.versions.redis_key, samples=0)
+            scene.service.ledger.redis.hset(watcher.versions.redis_key, mapping=records)
+    return scene.service.ledger.redis.memory_usage(watcher.versions.redis_key, samples=0)
 
 
 def main():
@@ -76,7 +76,7 @@ def main():
                 shares = [range(SAMPLE + first, objects, 4) for first in range(4)]
                 list(threads.map(fill, [s3.port] * 4, shares))
             memory = mark_finished(scene)
-            records = scene.desk.ledger.redis.hlen(scene.watcher().versions.redis_key)
+            records = scene.service.ledger.redis.hlen(scene.watcher().versions.redis_key)
 
             requests = collections.Counter()
             s3_client().meta.events.register(

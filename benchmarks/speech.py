@@ -24,7 +24,7 @@ from benchmarks.table import print_table
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import Sampling
 from reelmill.worker.models.loading import load_models
-from reelmill.worker.models.protocol import Listening
+from reelmill.worker.models.protocol import DecodeOptions
 from tests import random_families, random_models
 from tests.loopback import LOOPBACK_ONLY
 from tests.recordings import RATE, some_speech, write_sound
@@ -111,8 +111,8 @@ def peer_call(peer, model, tokens):
 
 def our_call(model, tokens, **penalties):
     sampling = Sampling(max_tokens=tokens, temperature=1, **penalties)
-    how = Listening(None, (), None, sampling, False, lambda _: contextlib.nullcontext())
-    return lambda clip: model.hear(clip, how)
+    options = DecodeOptions(None, (), None, sampling, False, lambda _: contextlib.nullcontext())
+    return lambda clip: model.transcribe(clip, options)
 
 
 def floor(model, seconds, tokens):

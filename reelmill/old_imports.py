@@ -17,6 +17,14 @@ MOVED = {
     "reelmill.tasks.client": "reelmill.client.sync_client",
     "reelmill.tasks.order": "reelmill.tasks.ledger.records",
 }
+RENAMED = {
+    "HttpLink": "HttpTransport",
+    "Link": "Transport",
+    "Order": "JobDefinition",
+    "Record": "JobRecord",
+    "RedisLink": "RedisTransport",
+    "open_link": "open_transport",
+}
 
 
 class OldPathImporter:
@@ -31,4 +39,5 @@ class OldPathImporter:
     def exec_module(self, module: ModuleType) -> None:
         current = vars(importlib.import_module(MOVED[module.__name__]))
         names = {name: value for name, value in current.items() if not name.startswith("__")}
-        vars(module).update(names)
+        old_names = {old: names[new] for old, new in RENAMED.items() if new in names}
+        vars(module).update(names | old_names)

@@ -28,7 +28,7 @@ from reelmill.tasks.result import Segment
 from reelmill.tasks.settings import Settings
 from reelmill.worker.engines.protocol import EngineDied
 from reelmill.worker.hardware import Hardware
-from reelmill.worker.models.protocol import Heard, Models, Phrase
+from reelmill.worker.models.protocol import Hypothesis, LoadedModels, Phrase
 from reelmill.worker.pipelines.transcribe.transcriber import Transcriber
 from reelmill.worker.runtime.celery_app import create_app
 
@@ -45,10 +45,10 @@ class FakeSpeech:
     def check(self, spec):
         return spec.language or "en"
 
-    async def hear(self, samples, how):
+    async def transcribe(self, samples, options):
         await self.work()
         phrase = Phrase(0, len(samples) / 16000, f"Window of {len(samples)} samples.")
-        return Heard([phrase], "en", False, 5)
+        return Hypothesis([phrase], "en", False, 5)
 
     async def work(self):
         self.note("start")
@@ -94,7 +94,7 @@ def fake_loader(decoding=True, journal=None):
         return None
 
     async def load(settings, tasks):
-        return Models(Hardware.of(settings, cuda=False), speech, None)
+        return LoadedModels(Hardware.of(settings, cuda=False), speech, None)
 
     Transcriber.run = run
     return load

@@ -13,9 +13,9 @@ from reelmill.cli.out_folder import RECORD, OutFolder
 from reelmill.tasks.settings import Settings
 from reelmill.worker.pipelines.ask.notes import Note
 from reelmill.worker.pipelines.ask.windows import Span
-from reelmill.worker.pipelines.transcribe.retries import Passage
+from reelmill.worker.pipelines.transcribe.retries import WindowTranscript
 from reelmill.worker.pipelines.transcribe.transcriber import Transcript
-from reelmill.worker.stored_items import unseal
+from reelmill.worker.stored_items import unpack_item
 
 GOLDEN = Path(__file__).parent / "golden"
 SEGMENT = Segment(0.5, 2.0, "Grüße.", 1)
@@ -57,10 +57,10 @@ def test_a_version_1_result_opens_and_unknown_fields_are_tolerated():
 
 def test_version_1_memory_and_checkpoints_open():
     def item(name, kind):
-        return unseal((GOLDEN / "kept_v1" / name).read_bytes(), kind)
+        return unpack_item((GOLDEN / "kept_v1" / name).read_bytes(), kind)
 
     assert item("transcript", Transcript) == Transcript([SEGMENT], "de", 2.5, ["w"])
-    assert item("passage", Passage) == Passage([SEGMENT], "de", ["w"], True, 7)
+    assert item("passage", WindowTranscript) == WindowTranscript([SEGMENT], "de", ["w"], True, 7)
     assert item("note", Note) == Note(SEGMENT, 7)
     assert item("contents", dict)["picture"] is True
     span = item("span", Span)

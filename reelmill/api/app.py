@@ -16,7 +16,7 @@ from litestar.datastructures import Headers, State
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from reelmill.api import batches, dashboard, jobs, recordings, transcriptions
-from reelmill.api.call import Call, Service
+from reelmill.api.call import AppState, Call
 from reelmill.api.events import follow_job
 from reelmill.api.fleet import get_fleet
 from reelmill.api.health import healthz, readyz
@@ -59,7 +59,7 @@ def create_app(settings: Settings, api: ApiSettings, routes: Sequence[Any] = ROU
     app = Litestar(
         routes,
         request_class=Call,
-        state=State({"service": Service(settings, api)}),
+        state=State({"app_state": AppState(settings, api)}),
         middleware=[_behind_the_gate],
         exception_handlers={Exception: _refuse},  # type: ignore[dict-item]
         lifespan=[_lifespan],
@@ -72,23 +72,25 @@ def create_app(settings: Settings, api: ApiSettings, routes: Sequence[Any] = ROU
 
 @contextlib.asynccontextmanager
 async def _lifespan(app: Litestar) -> AsyncIterator[None]:
-    with contextlib.closing(app.state.service) as service:
+    with contextlib.closing(app.state.app_state) as app_state:
         try:
-            for risk in durability_risks(service.desk.ledger.redis):
+            for risk in durability_risks(app_state.service.ledger.redis):
                 log.warning("redis.not_durable", extra={"reason": risk})
         except redis.RedisError as error:
-            facts = {"url": redact(service.settings.redis_url), "reason": error}
+            facts = {"url": redact(app_state.settings.redis_url), "reason": error}
             log.warning("redis.not_checked", extra=facts)
         yield
 
 
 def _behind_the_gate(app: ASGIApp) -> ASGIApp:
     async def admit(scope: Scope, receive: Receive, send: Send) -> None:
-        service: Service = scope["litestar_app"].state.service
+        app_state: AppState = scope["litestar_app"].state.app_state
         audience = scope["route_handler"].opt.get("audience", "tenant")
-        tenant = service.gate.admit(Headers.from_scope(scope), audience, _ticket(scope))
+        tenant = app_state.authenticator.admit(Headers.from_scope(scope), audience, _ticket(scope))
         if audience != "anyone":
-            scope["state"]["desk"] = service.desk.for_tenant(tenant) if tenant else service.desk
+            scope["state"]["service"] = (
+                app_state.service.for_tenant(tenant) if tenant else app_state.service
+            )
         started = time.monotonic()
 
         async def send_marked(message: Any) -> None:
@@ -120,7 +122,7 @@ def _refuse(request: Call, error: Exception) -> Response:
     call = Call(request.scope)
     status, problem = describe(error)
     headers = HEADERS.get(status, {}) | (getattr(error, "headers", None) or {})
-    if status in (401, 403) and "desk" not in call.scope["state"]:
+    if status in (401, 403) and "service" not in call.scope["state"]:
         log.info("request.turned_away", extra={"method": call.method, "code": problem.code})
     if call.scope["path"] != transcriptions.PATH:
         return call.answer(Refused(problem), status, headers)

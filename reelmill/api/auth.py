@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from typing import Literal
 
-from reelmill.api.problems import Refusal
+from reelmill.api.problems import HttpError
 from reelmill.api.settings import ApiSettings
 from reelmill.tasks.ledger.records import DEFAULT_TENANT
 from reelmill.tasks.wire import Unauthorized
@@ -26,7 +26,7 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-class Gate:
+class Authenticator:
     def __init__(self, api: ApiSettings) -> None:
         # By digest, so that the time of a look-up says nothing about a token.
         self._tenants = {_digest(token): name for token, name in api.tenant_by_token.items()}
@@ -83,12 +83,12 @@ def _refuse_other_sites(headers: Mapping[str, str], audience: Audience) -> None:
     name = re.sub(r":\d+$", "", host).strip("[]")
     if not is_loopback(name):  # a page whose name was pointed at 127.0.0.1
         reason = "without REELMILL_API_TOKENS, the Host must be localhost or a loopback address"
-        raise Refusal(403, "forbidden_host", reason)
+        raise HttpError(403, "forbidden_host", reason)
     foreign = headers.get("origin") not in (None, f"http://{host}")
     embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site")
     if foreign or (embedded and audience != "anyone"):
         reason = "without REELMILL_API_TOKENS, pages of other origins cannot use this API"
-        raise Refusal(403, "forbidden_origin", reason)
+        raise HttpError(403, "forbidden_origin", reason)
 
 
 def _digest(token: str) -> bytes:

@@ -12,7 +12,7 @@ from litestar import Response, get, post
 from reelmill.api.call import JSON, Call, decode
 from reelmill.api.intake import IntoBatch, accept, checked_spec
 from reelmill.api.openapi import TEXT, Contract, either
-from reelmill.api.problems import Refusal, describe
+from reelmill.api.problems import HttpError, describe
 from reelmill.tasks.errors import InvalidSpec, QueueFull, ReelmillError, Unavailable
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.spec import JobSpec
@@ -42,7 +42,7 @@ async def submit_batch(request: Call) -> Response:
             raise InvalidSpec("Idempotency-Key: must have 1 to 256 characters", "Idempotency-Key")
         key = hashlib.sha256(f"{request.tenant}:{key}".encode()).hexdigest()[:32]
     batch = batch or key or new_id()
-    await request.run(request.desk.check_batch, batch)
+    await request.run(request.service.check_batch, batch)
     specs = await request.run(_specs, await request.read(MAX_BYTES), request.media_type, slow=True)
     return request.answer(
         await request.run(_accept_all, request, specs, batch, key, slow=True), 202
@@ -60,7 +60,7 @@ def _specs(body: bytes, media_type: str) -> list[Any]:
         raise InvalidSpec("the body must hold at least one spec, as an array or as JSON Lines")
     if len(specs) > MAX_SPECS:
         reason = f"a request takes {MAX_SPECS} specs; send the rest with ?batch=<id>"
-        raise Refusal(413, "too_large", reason)
+        raise HttpError(413, "too_large", reason)
     return specs
 
 
@@ -83,7 +83,7 @@ def _accept_all(call: Call, specs: list[Any], batch: str, key: str | None) -> Ba
     if not any(entry.id for entry in entries):
         raise _as_a_whole(errors)
     try:
-        exists = call.desk.ledger.batch_tenant(batch) is not None
+        exists = call.service.ledger.batch_tenant(batch) is not None
     except Unavailable:
         exists = True
     return BatchReceipt(batch if exists else None, entries)
@@ -95,13 +95,13 @@ def _as_a_whole(errors: list[ReelmillError]) -> ReelmillError:
             return error
     status, first = describe(errors[0])
     reason = f"no spec was accepted; the first: {first.message}"
-    return Refusal(status, first.code, reason, first.field)
+    return HttpError(status, first.code, reason, first.field)
 
 
 @get("/v1/batches/{id:str}", contract=Contract(either(BatchInfo), (404,)))
 async def get_batch(request: Call) -> Response:
     """How many of a batch's jobs have each status."""
-    counts = await request.run(request.desk.counts, request.named)
+    counts = await request.run(request.service.counts, request.named)
     return request.answer(BatchInfo(request.named, counts))
 
 
@@ -110,18 +110,18 @@ async def get_batch(request: Call) -> Response:
 )
 async def cancel_batch(request: Call) -> Response:
     """Cancel the jobs that have not ended."""
-    return await _change(request, request.desk.cancel_batch)
+    return await _change(request, request.service.cancel_batch)
 
 
 @post("/v1/batches/{id:str}/retry", status_code=200, contract=Contract(either(BatchChange), (404,)))
 async def retry_batch(request: Call) -> Response:
     """Queue the failed jobs again."""
-    return await _change(request, request.desk.retry_failed)
+    return await _change(request, request.service.retry_failed)
 
 
 async def _change(call: Call, change: Callable[[str], int]) -> Response:
     changed = await call.run(change, call.named, slow=True)
-    counts = await call.run(call.desk.counts, call.named)
+    counts = await call.run(call.service.counts, call.named)
     return call.answer(BatchChange(call.named, counts, changed))
 
 

@@ -14,12 +14,12 @@ import msgspec
 from litestar import Request, Response
 
 from reelmill.api.addresses import Addresses
-from reelmill.api.auth import Gate
-from reelmill.api.problems import Refusal
+from reelmill.api.auth import Authenticator
+from reelmill.api.problems import HttpError
 from reelmill.api.settings import ApiSettings
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.ledger.fleet import Fleet
-from reelmill.tasks.service import Desk
+from reelmill.tasks.service import JobService
 from reelmill.tasks.settings import Settings
 
 T = TypeVar("T")
@@ -30,14 +30,14 @@ MSGPACK_TYPES = (MSGPACK, "application/x-msgpack", "application/vnd.msgpack")
 MAX_SPEC_BYTES = 8 << 20
 
 
-class Service:
+class AppState:
     """What all requests share."""
 
     def __init__(self, settings: Settings, api: ApiSettings) -> None:
         self.settings, self.api = settings, api
-        self.desk = Desk.open(settings)
-        self.fleet = Fleet(self.desk.ledger)
-        self.gate, self.addresses = Gate(api), Addresses(settings, api)
+        self.service = JobService.open(settings)
+        self.fleet = Fleet(self.service.ledger)
+        self.authenticator, self.addresses = Authenticator(api), Addresses(settings, api)
         # Apart, so that slow uploads and a slow store leave threads for Redis.
         self.threads = ThreadPoolExecutor(32, "ledger")
         self.store_threads = ThreadPoolExecutor(32, "store")
@@ -46,22 +46,22 @@ class Service:
     def close(self) -> None:
         for pool in (self.threads, self.store_threads, self.upload_threads):
             pool.shutdown(wait=False, cancel_futures=True)
-        self.desk.ledger.redis.connection_pool.disconnect()
+        self.service.ledger.redis.connection_pool.disconnect()
 
 
 class Call(Request):
     @property
-    def service(self) -> Service:
-        return self.app.state.service
+    def app_state(self) -> AppState:
+        return self.app.state.app_state
 
     @property
-    def desk(self) -> Desk:
-        return self.scope["state"]["desk"]
+    def service(self) -> JobService:
+        return self.scope["state"]["service"]
 
     @property
     def tenant(self) -> str:
-        assert self.desk.tenant, "only a route for tenants has one"
-        return self.desk.tenant
+        assert self.service.tenant, "only a route for tenants has one"
+        return self.service.tenant
 
     @property
     def named(self) -> str:
@@ -70,7 +70,7 @@ class Call(Request):
 
     async def run(self, function: Callable[..., T], *arguments: Any, slow: bool = False) -> T:
         """Call something that blocks. `slow` is for what may wait on the store."""
-        pool = self.service.store_threads if slow else self.service.threads
+        pool = self.app_state.store_threads if slow else self.app_state.threads
         return await asyncio.get_running_loop().run_in_executor(pool, function, *arguments)
 
     def parameters(self, shape: type[Query]) -> Query:
@@ -98,12 +98,12 @@ class Call(Request):
         more = True
         while more:
             try:
-                async with asyncio.timeout(seconds := self.service.api.api_stall_seconds):
+                async with asyncio.timeout(seconds := self.app_state.api.api_stall_seconds):
                     message = await self.receive()
             except TimeoutError:
-                raise Refusal(408, "stalled", f"the body stalled for {seconds:g} s") from None
+                raise HttpError(408, "stalled", f"the body stalled for {seconds:g} s") from None
             if message["type"] != "http.request":
-                raise Refusal(400, "malformed", "the connection closed before the body ended")
+                raise HttpError(400, "malformed", "the connection closed before the body ended")
             more = message.get("more_body", False)
             if chunk := message.get("body"):
                 yield chunk
@@ -113,7 +113,7 @@ class Call(Request):
         async for chunk in self.chunks():
             body += chunk
             if len(body) > limit:
-                raise Refusal(413, "too_large", f"the body is larger than {limit} bytes")
+                raise HttpError(413, "too_large", f"the body is larger than {limit} bytes")
         return bytes(body)
 
     @property
@@ -136,14 +136,14 @@ def decode(body: bytes, media_type: str = JSON, field: str | None = None) -> Any
     is_msgpack = media_type in MSGPACK_TYPES
     if not is_msgpack and media_type != JSON:
         reason = f"Content-Type: {media_type!r} is not taken here; send {JSON} or {MSGPACK}"
-        raise Refusal(415, "unsupported_media_type", reason, "Content-Type")
+        raise HttpError(415, "unsupported_media_type", reason, "Content-Type")
     try:
         if is_msgpack:
             return msgspec.msgpack.decode(body)
         return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"))
     except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
         reason = f"{field or 'the body'}: is not {'msgpack' if is_msgpack else 'JSON'}: {error}"
-        raise Refusal(400, "malformed", reason, field) from None
+        raise HttpError(400, "malformed", reason, field) from None
 
 
 def naming_the_field(error: msgspec.ValidationError) -> InvalidSpec:

@@ -32,7 +32,7 @@ def event(data: Any, name: str | None = None) -> bytes:
 @get("/v1/jobs/{id:str}/events", contract=Contract({EVENT_STREAM: EVENT}, (404,)))
 async def follow_job(request: Call) -> Stream:
     """The job as it stands, then each change, until it ends."""
-    info = await request.run(request.desk.info, request.named)
+    info = await request.run(request.service.info, request.named)
     return Stream(
         _changes(request, info), media_type=EVENT_STREAM, headers={"X-Accel-Buffering": "no"}
     )
@@ -49,7 +49,7 @@ async def _changes(call: Call, info: JobInfo) -> AsyncIterator[bytes]:
         await asyncio.sleep(POLL_SECONDS)
         try:
             with contextlib.suppress(Unavailable):
-                info = await call.run(call.desk.info, info.id)
+                info = await call.run(call.service.info, info.id)
         except JobNotFound:
             yield event({"id": info.id}, "deleted")
             return

@@ -23,11 +23,11 @@ class FleetInfo(msgspec.Struct):
 @get("/v1/fleet", contract=Contract(either(FleetInfo)))
 async def get_fleet(request: Call) -> Response:
     """The queues and live workers, which tenants share, and the caller's own jobs by status."""
-    fleet = request.service.fleet
+    fleet = request.app_state.fleet
 
     def read() -> FleetInfo:
         workers = list(map(_without_paths, fleet.workers()))
-        return FleetInfo(fleet.queues(), workers, request.desk.counts())
+        return FleetInfo(fleet.queues(), workers, request.service.counts())
 
     return request.answer(await request.run(read))
 

@@ -26,7 +26,7 @@ async def healthz(request: Call) -> Response:
 @get("/readyz", audience="anyone", contract=Contract(either(Readiness), (503,)))
 async def readyz(request: Call) -> Response:
     """Redis and the store answer."""
-    service = request.service
-    counts = await request.run(service.desk.counts)
-    await request.run(service.desk.store.get, "ready", slow=True)  # a miss is an answer
-    return request.answer(Readiness(accepting=counts["queued"] < service.settings.max_queued))
+    app_state = request.app_state
+    counts = await request.run(app_state.service.counts)
+    await request.run(app_state.service.store.get, "ready", slow=True)  # a miss is an answer
+    return request.answer(Readiness(accepting=counts["queued"] < app_state.settings.max_queued))

@@ -35,12 +35,12 @@ def checked_spec(call: Call, fields: Any, key: str | None, *, uploaded: bool = F
             raise InvalidSpec("input: leave it out when you send a file", "input")
         fields = {**fields, "input": "upload"}
     spec = parse_spec(fields)
-    call.service.addresses.check(call.tenant, spec, uploaded=uploaded)
+    call.app_state.addresses.check(call.tenant, spec, uploaded=uploaded)
     return spec
 
 
 def accept(call: Call, spec: JobSpec, batch: str | None, upload: Staged | None = None) -> Accepted:
-    staged = upload or call.desk.stage(spec.input)
-    job_id = call.desk.submit(spec, staged, batch)
+    staged = upload or call.service.stage(spec.input)
+    job_id = call.service.submit(spec, staged, batch)
     is_new = job_id == staged.job_id
-    return Accepted(job_id, Status.QUEUED if is_new else call.desk.info(job_id).status)
+    return Accepted(job_id, Status.QUEUED if is_new else call.service.info(job_id).status)

@@ -10,7 +10,7 @@ from msgspec import Meta
 from reelmill.api.call import MAX_SPEC_BYTES, Call, decode
 from reelmill.api.intake import IntoBatch, Parameters, accept, checked_spec
 from reelmill.api.openapi import BINARY, TEXT, Contract, either
-from reelmill.api.problems import Refusal
+from reelmill.api.problems import HttpError
 from reelmill.api.uploads import FORM, Fields, receiving
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.formats.file_formats import FORMATS
@@ -49,7 +49,7 @@ class InFormat(Parameters):
 async def submit_job(request: Call) -> Response:
     """Queue one job, from a spec or from an uploaded file."""
     if batch := request.parameters(IntoBatch).batch:
-        await request.run(request.desk.check_batch, batch)
+        await request.run(request.service.check_batch, batch)
     submit = _submit_upload if request.media_type == FORM else _submit_spec
     accepted = await submit(request, batch)
     return request.answer(accepted, 202, {"Location": f"/v1/jobs/{accepted.id}"})
@@ -81,18 +81,18 @@ async def list_jobs(request: Call) -> Response:
     query = request.parameters(Listing)
     if not query.id:
         page = await request.run(
-            request.desk.jobs, query.status, query.batch, query.cursor, query.limit
+            request.service.jobs, query.status, query.batch, query.cursor, query.limit
         )
         return request.answer(JobPage(*page))
     if query != Listing(id=query.id):
         raise InvalidSpec("id: cannot be combined with other parameters", "id")
-    return request.answer(JobPage(await request.run(request.desk.infos, query.id), None))
+    return request.answer(JobPage(await request.run(request.service.infos, query.id), None))
 
 
 @get("/v1/jobs/{id:str}", contract=Contract(either(JobInfo), (404,)))
 async def get_job(request: Call) -> Response:
     """A job's status, progress, attempts and deliveries."""
-    return request.answer(await request.run(request.desk.info, request.named))
+    return request.answer(await request.run(request.service.info, request.named))
 
 
 @get(
@@ -106,16 +106,16 @@ async def get_job(request: Call) -> Response:
 async def get_result(request: Call) -> Response:
     """The result of a job that has ended. Text and subtitles need one that succeeded."""
     name = request.parameters(InFormat).format or ("msgpack" if request.wants_msgpack else "json")
-    record = await request.run(request.desk.record, request.named)
+    record = await request.run(request.service.record, request.named)
     if name == "msgpack" and record.info.status.final and record.result_key:
         # As stored: without torch, decoding would turn its tensors into arrays.
-        stored = await request.run(request.desk.store.get, record.result_key, slow=True)
+        stored = await request.run(request.service.store.get, record.result_key, slow=True)
         if stored is not None:
             return Response(stored, media_type=FORMATS[name].media_type)
-    result = await request.run(request.desk.result_of, record, slow=True)
+    result = await request.run(request.service.result_of, record, slow=True)
     if result.status != Status.SUCCEEDED and name not in ("json", "msgpack"):
         why = f": {result.error.code}: {result.error.message}" if result.error else ""
-        raise Refusal(409, f"job_{result.status}", f"job {result.id} {result.status}{why}")
+        raise HttpError(409, f"job_{result.status}", f"job {result.id} {result.status}{why}")
     body = await request.run(FORMATS[name].render, result, slow=True)
     return Response(body, media_type=FORMATS[name].media_type)
 
@@ -123,19 +123,19 @@ async def get_result(request: Call) -> Response:
 @post("/v1/jobs/{id:str}/cancel", status_code=200, contract=Contract(either(JobInfo), (404,)))
 async def cancel_job(request: Call) -> Response:
     """Cancel a job. One that has ended stays as it is."""
-    return request.answer(await request.run(request.desk.cancel, request.named))
+    return request.answer(await request.run(request.service.cancel, request.named))
 
 
 @post("/v1/jobs/{id:str}/retry", status_code=200, contract=Contract(either(JobInfo), (404, 409)))
 async def retry_job(request: Call) -> Response:
     """Queue a failed or cancelled job again."""
-    return request.answer(await request.run(request.desk.retry, request.named))
+    return request.answer(await request.run(request.service.retry, request.named))
 
 
 @delete("/v1/jobs/{id:str}", contract=Contract({}, (404,)))
 async def delete_job(request: Call) -> None:
     """Remove a job with its upload and its result. Copies in its `output` stay."""
-    await request.run(request.desk.delete, request.named, slow=True)
+    await request.run(request.service.delete, request.named, slow=True)
 
 
 ROUTES = [submit_job, list_jobs, get_job, get_result, cancel_job, retry_job, delete_job]

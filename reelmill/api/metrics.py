@@ -33,11 +33,11 @@ _COUNTERS: dict[str, tuple[str, list[str], Sequence[tuple[str, ...]], str]] = {
 @get("/metrics", audience="monitor", contract=Contract({"text/plain": TEXT}))
 async def metrics(request: Call) -> Response:
     """The whole fleet's figures for the metrics token. A tenant gets its own jobs by status."""
-    counts = await request.run(request.desk.counts)
+    counts = await request.run(request.service.counts)
     jobs: Samples = {(status,): count for status, count in counts.items()}
     lines = list(_family("jobs", "gauge", "Jobs in the ledger.", ["status"], jobs))
-    if request.desk.tenant is None:
-        lines += await request.run(_of_the_fleet, request.service.fleet)
+    if request.service.tenant is None:
+        lines += await request.run(_of_the_fleet, request.app_state.fleet)
     return Response("\n".join([*lines, ""]), media_type="text/plain; version=0.0.4")
 
 

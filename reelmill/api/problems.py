@@ -21,7 +21,7 @@ HEADERS = {
 _ROUTING_CODES = {404: "no_such_route", 405: "method_not_allowed"}
 
 
-class Refusal(ReelmillError):
+class HttpError(ReelmillError):
     """A fault that only HTTP knows."""
 
     def __init__(self, status: int, code: str, message: str, field: str | None = None) -> None:
@@ -36,7 +36,7 @@ def describe(error: Exception) -> tuple[int, Problem]:
         return 503, Problem("unavailable", "Redis or the store is not available; try again")
     message, field = redact(str(error))[:2000], getattr(error, "field", None)
     field = field and redact(field)[:256]
-    if isinstance(error, Refusal):
+    if isinstance(error, HttpError):
         return error.status, Problem(error.code, message, field)
     for kind, status, code in ERRORS:
         if isinstance(error, kind):

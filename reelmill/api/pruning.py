@@ -11,7 +11,7 @@ from litestar import Response, get
 from reelmill.api.call import Call
 from reelmill.api.intake import Parameters
 from reelmill.api.openapi import Contract, either
-from reelmill.api.problems import Refusal
+from reelmill.api.problems import HttpError
 from reelmill.tasks.result import Result
 
 
@@ -34,7 +34,7 @@ class Pruning(msgspec.Struct):
 async def get_pruning(request: Call) -> Response:
     """Up to `limit` evenly spread frames of a job that has the `mask` and `times` artifacts."""
     limit = request.parameters(Sampled).limit
-    result = await request.run(request.desk.result, request.named, slow=True)
+    result = await request.run(request.service.result, request.named, slow=True)
     return request.answer(_pruning(result, limit))
 
 
@@ -42,7 +42,7 @@ def _pruning(result: Result, limit: int) -> Pruning:
     mask, times = result.artifacts.get("mask"), result.artifacts.get("times")
     if mask is None or not times:
         reason = f"job {result.id} lacks the `mask` or the `times` artifact"
-        raise Refusal(404, "no_artifact", reason)
+        raise HttpError(404, "no_artifact", reason)
     shown = min(limit, len(times))
     rows = [round(n * (len(times) - 1) / max(shown - 1, 1)) for n in range(shown)]
     frames = [

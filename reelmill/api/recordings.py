@@ -14,7 +14,7 @@ from litestar.response import Stream
 from reelmill.api.call import Call
 from reelmill.api.intake import Parameters
 from reelmill.api.openapi import BINARY, Contract, either
-from reelmill.api.problems import Refusal
+from reelmill.api.problems import HttpError
 from reelmill.api.store_ranges import Reader, open_range, size_of
 from reelmill.tasks.ledger.records import input_key
 
@@ -55,7 +55,7 @@ async def make_ticket(request: Call) -> Response:
     """Opens this job's input, and nothing else, to a player that cannot send the token."""
     await _input_size(request)
     until = int(time.time()) + TICKET_SECONDS
-    ticket = request.service.gate.ticket(request.headers, request.named, until)
+    ticket = request.app_state.authenticator.ticket(request.headers, request.named, until)
     return request.answer(Ticket(ticket, datetime.fromtimestamp(until, UTC)))
 
 
@@ -69,7 +69,7 @@ async def make_ticket(request: Call) -> Response:
 async def get_input(request: Call) -> Stream:
     """The file that was uploaded for the job. One `Range` gives 206 and that part."""
     request.parameters(WithTicket)
-    size, store, key = await _input_size(request), request.desk.store, input_key(request.named)
+    size, store, key = await _input_size(request), request.service.store, input_key(request.named)
     wanted = _range(request.headers.get("range", ""), size)
     part = wanted or range(size)
     headers = _INERT | {"Content-Length": str(len(part))}
@@ -87,12 +87,12 @@ async def get_input(request: Call) -> Stream:
 
 
 async def _input_size(call: Call) -> int:
-    record = await call.run(call.desk.record, call.named)
-    if record.order.source.stored:
-        size = await call.run(size_of, call.desk.store, input_key(call.named), slow=True)
+    record = await call.run(call.service.record, call.named)
+    if record.definition.source.stored:
+        size = await call.run(size_of, call.service.store, input_key(call.named), slow=True)
         if size is not None:
             return size
-    raise Refusal(404, "not_stored", f"the input of job {call.named} is not in the store")
+    raise HttpError(404, "not_stored", f"the input of job {call.named} is not in the store")
 
 
 def _range(header: str, size: int) -> range | None:
@@ -104,7 +104,7 @@ def _range(header: str, size: int) -> range | None:
     whole = range(size)
     part = whole[int(first) : int(last or size) + 1] if first else whole[max(size - int(last), 0) :]
     if not part:
-        refusal = Refusal(416, "range_not_satisfiable", f"the file has {size} bytes", "Range")
+        refusal = HttpError(416, "range_not_satisfiable", f"the file has {size} bytes", "Range")
         refusal.headers = {"Content-Range": f"bytes */{size}"}
         raise refusal
     return part

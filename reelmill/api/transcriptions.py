@@ -16,10 +16,10 @@ from reelmill.api.call import JSON, Call, naming_the_field
 from reelmill.api.events import EVENT, EVENT_STREAM, event
 from reelmill.api.intake import accept, checked_spec
 from reelmill.api.openapi import BINARY, TEXT, Contract, inline
-from reelmill.api.problems import Refusal
+from reelmill.api.problems import HttpError
 from reelmill.api.uploads import FORM, Fields, receiving
 from reelmill.client.polling import watch
-from reelmill.client.transport import RedisLink
+from reelmill.client.transport import RedisTransport
 from reelmill.tasks.errors import InvalidSpec, ReelmillError
 from reelmill.tasks.formats.file_formats import FORMATS
 from reelmill.tasks.result import Result, Segment, Status
@@ -60,9 +60,9 @@ async def transcribe(request: Call) -> Response:
     result = await _result_while_connected(request, job_id)
     if result.status != Status.SUCCEEDED:
         if result.error is None:
-            raise Refusal(409, "job_cancelled", f"job {job_id} was cancelled")
+            raise HttpError(409, "job_cancelled", f"job {job_id} was cancelled")
         status = 400 if result.error.code in _CALLERS_FAULT else 500
-        raise Refusal(status, result.error.code, result.error.message)
+        raise HttpError(status, result.error.code, result.error.message)
     body, media_type = await request.run(_render, result, options)
     return Response(body, media_type=media_type, headers={"X-Request-Id": job_id})
 
@@ -98,7 +98,9 @@ def _spec(call: Call, options: Options) -> JobSpec:
 
 
 async def _result_while_connected(call: Call, job_id: str) -> Result:
-    steps = watch(RedisLink(call.desk.ledger, call.desk.store, call.tenant), [job_id], None)
+    steps = watch(
+        RedisTransport(call.service.ledger, call.service.store, call.tenant), [job_id], None
+    )
     hung_up = asyncio.ensure_future(call.receive())  # after the body, only a disconnect can come
     try:
         while not hung_up.done():
@@ -110,8 +112,8 @@ async def _result_while_connected(call: Call, job_id: str) -> Result:
         hung_up.cancel()
     if call.idempotency_key is None:  # with a key, the caller can come back for it
         with contextlib.suppress(ReelmillError):
-            await call.run(call.desk.cancel, job_id)
-    raise Refusal(408, "hung_up", "the caller closed the connection")
+            await call.run(call.service.cancel, job_id)
+    raise HttpError(408, "hung_up", "the caller closed the connection")
 
 
 def _render(result: Result, options: Options) -> tuple[bytes, str]:

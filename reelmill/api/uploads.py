@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import multipart
 
 from reelmill.api.call import MAX_SPEC_BYTES, Call
-from reelmill.api.problems import Refusal
+from reelmill.api.problems import HttpError
 from reelmill.tasks.errors import InvalidSpec, Unavailable
 from reelmill.tasks.service import Staged
 
@@ -39,7 +39,7 @@ async def receiving(call: Call, preview: Callable[[Fields], object]) -> AsyncIte
                 value = await parts.read(room + 1)
                 if (room := room - len(value)) < 0:
                     reason = f"{part.name}: is too large; a recording goes in the part `file`"
-                    raise Refusal(413, "too_large", reason, part.name)
+                    raise HttpError(413, "too_large", reason, part.name)
                 fields.setdefault(part.name, []).append(value)
             elif staged:
                 raise InvalidSpec("file: a job takes one file", "file")
@@ -52,15 +52,15 @@ async def receiving(call: Call, preview: Callable[[Fields], object]) -> AsyncIte
     except Exception as error:
         # After `Unavailable` the job may exist. If it does not, a worker's sweep removes the file.
         if staged and not isinstance(error, Unavailable):
-            await call.run(call.desk.discard, staged, slow=True)
+            await call.run(call.service.discard, staged, slow=True)
         raise
 
 
 async def _store(call: Call, parts: _Parts, name: str) -> Staged:
     loop = asyncio.get_running_loop()
-    file = cast(BinaryIO, _Blocking(parts, loop, call.service.settings.max_input_bytes))
+    file = cast(BinaryIO, _Blocking(parts, loop, call.app_state.settings.max_input_bytes))
     return await loop.run_in_executor(
-        call.service.upload_threads, call.desk.stage_stream, file, name
+        call.app_state.upload_threads, call.service.stage_stream, file, name
     )
 
 
@@ -89,7 +89,7 @@ class _Parts:
     async def _parse(call: Call) -> AsyncIterator[Any]:
         if call.media_type != FORM:
             reason = f"Content-Type: must be {FORM}"
-            raise Refusal(415, "unsupported_media_type", reason, "Content-Type")
+            raise HttpError(415, "unsupported_media_type", reason, "Content-Type")
         _, options = multipart.parse_options_header(call.headers["content-type"])
         try:
             boundary = options.get("boundary", "")
@@ -98,7 +98,7 @@ class _Parts:
                     for event in parser.parse(chunk):
                         yield event
         except multipart.MultipartError as error:
-            raise Refusal(400, "malformed", f"the form is malformed: {error}") from None
+            raise HttpError(400, "malformed", f"the form is malformed: {error}") from None
 
 
 class _Blocking:
@@ -112,5 +112,5 @@ class _Blocking:
         self._size += len(chunk)
         if self._size > self._limit:
             reason = f"file: is larger than the limit of {self._limit} bytes"
-            raise Refusal(413, "too_large", reason, "file")
+            raise HttpError(413, "too_large", reason, "file")
         return chunk

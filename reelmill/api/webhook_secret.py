@@ -7,7 +7,7 @@ from litestar import Response, get
 
 from reelmill.api.call import Call
 from reelmill.api.openapi import Contract, either
-from reelmill.api.problems import Refusal
+from reelmill.api.problems import HttpError
 from reelmill.tasks.delivery.webhooks import tenant_secret
 from reelmill.tasks.errors import InvalidSettings
 
@@ -20,7 +20,7 @@ class WebhookSecret(msgspec.Struct):
 async def get_webhook_secret(request: Call) -> Response:
     """The secret that verifies this tenant's webhooks, and no other's."""
     try:
-        secret = tenant_secret(request.service.settings.webhook_secret, request.tenant)
+        secret = tenant_secret(request.app_state.settings.webhook_secret, request.tenant)
     except InvalidSettings as error:
-        raise Refusal(404, "not_configured", str(error)) from None
+        raise HttpError(404, "not_configured", str(error)) from None
     return request.answer(WebhookSecret(secret))

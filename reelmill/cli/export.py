@@ -10,8 +10,8 @@ import click
 from reelmill.cli.options import ANY_PATH
 from reelmill.tasks.formats.shards import Shards
 from reelmill.tasks.ledger.connection import reaching
-from reelmill.tasks.retry import command_patience
-from reelmill.tasks.service import Desk
+from reelmill.tasks.retry import command_retrier
+from reelmill.tasks.service import JobService
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage.store import Store, open_store
 
@@ -36,16 +36,16 @@ def export(batch: str, to: str, shard_size: int, wait: bool, partial: bool) -> N
     """
     if wait and partial:
         raise click.UsageError("give --wait or --partial, not both")
-    desk, patiently = Desk.open(Settings.read()), command_patience()
-    counts = desk.counts(batch)
+    service, with_retries = JobService.open(Settings.read()), command_retrier()
+    counts = service.counts(batch)
     destination = _destination(to)
     while (left := counts["queued"] + counts["running"]) and not partial:
         if not wait:
             raise click.ClickException(f"{left} jobs have not ended: add --wait or --partial")
         time.sleep(0.5)
-        counts = patiently(desk.counts, batch)
-    size = _jobs_ever_in(desk, batch)
-    shards = Shards(desk, batch, destination, patiently)
+        counts = with_retries(service.counts, batch)
+    size = _jobs_ever_in(service, batch)
+    shards = Shards(service, batch, destination, with_retries)
     for name in shards.write(shard_size):
         click.echo(f"{destination.url}/{name}")
     summary = ", ".join(f"{count} {status}" for status, count in shards.counts.items())
@@ -71,6 +71,8 @@ def _destination(to: str) -> Store:
     return open_store(to)
 
 
-def _jobs_ever_in(desk: Desk, batch: str) -> int:
-    with reaching(desk.ledger.settings.redis_url):
-        return int(str(desk.ledger.redis.hget(f"{desk.ledger.prefix}batch:{batch}", "size") or 0))
+def _jobs_ever_in(service: JobService, batch: str) -> int:
+    with reaching(service.ledger.settings.redis_url):
+        return int(
+            str(service.ledger.redis.hget(f"{service.ledger.prefix}batch:{batch}", "size") or 0)
+        )

@@ -11,7 +11,7 @@ import time
 
 import click
 
-from reelmill.cli.supervisor import Kept, stop_on_signals, worker_process
+from reelmill.cli.supervisor import Supervisor, stop_on_signals, worker_process
 from reelmill.tasks.logs import configure_logging
 from reelmill.tasks.settings import Settings
 from reelmill.worker.hardware import decoders_for
@@ -31,7 +31,7 @@ def work_on_each(gpus: str, settings: Settings, quiet: bool) -> None:
             log.info("worker.starting", extra={"cards": cards})
             variables = shared | {"CUDA_VISIBLE_DEVICES": cards, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
             start = functools.partial(worker_process, settings, quiet, variables)
-            workers.append(stack.enter_context(Kept("worker", start)))
+            workers.append(stack.enter_context(Supervisor("worker", start)))
         stack.callback(_drain_together, workers)
         while not all(worker.keeps_failing for worker in workers):
             for worker in workers:
@@ -40,7 +40,7 @@ def work_on_each(gpus: str, settings: Settings, quiet: bool) -> None:
         raise click.ClickException("no card's worker keeps running; try `reelmill doctor`")
 
 
-def _drain_together(workers: list[Kept]) -> None:
+def _drain_together(workers: list[Supervisor]) -> None:
     for worker in workers:
         worker.process.terminate()
 

@@ -15,7 +15,7 @@ import click
 from reelmill.client.sync_client import Submission
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.ledger.records import Source
-from reelmill.tasks.retry import command_patience
+from reelmill.tasks.retry import command_retrier
 from reelmill.tasks.spec import parse_spec
 from reelmill.tasks.storage.pinning import is_path
 from reelmill.tasks.storage.sidecars import is_sidecar
@@ -111,7 +111,7 @@ def _objects_of(fields: Fields, store: str | None) -> Iterator[Fields]:
     written = [store and f"{store.rstrip('/')}/jobs", spec.output and spec.output.to]
     folders = {listing.as_prefix(url) for url in written if url} - {prefix}
     ours = tuple(folder for folder in folders if folder.startswith(prefix))
-    for page in listing.pages(prefix, command_patience()):
+    for page in listing.pages(prefix, command_retrier()):
         for item in page:
             if listing.is_clutter(item.key) or (prefix + item.key).startswith(ours):
                 continue

@@ -13,7 +13,7 @@ from reelmill.client.sync_client import Client
 from reelmill.tasks.errors import JobNotFound
 from reelmill.tasks.ledger.records import JobInfo
 from reelmill.tasks.result import Status
-from reelmill.tasks.service import Desk
+from reelmill.tasks.service import JobService
 from reelmill.tasks.settings import Settings
 
 text_or_json = click.option(
@@ -21,13 +21,13 @@ text_or_json = click.option(
 )
 
 
-def _desk() -> Desk:
-    return Desk.open(Settings.read())
+def _service() -> JobService:
+    return JobService.open(Settings.read())
 
 
-def _is_batch(desk: Desk, id: str) -> bool:
+def _is_batch(service: JobService, id: str) -> bool:
     try:
-        desk.counts(id)
+        service.counts(id)
     except JobNotFound:
         return False
     return True
@@ -43,13 +43,13 @@ def status(id: str, format: str) -> None:
     reelmill status 01a2...9e
     reelmill status 01a2...9e --format json
     """
-    desk = _desk()
-    if _is_batch(desk, id):
-        counts = desk.counts(id)
+    service = _service()
+    if _is_batch(service, id):
+        counts = service.counts(id)
         summary = ", ".join(f"{count} {state}" for state, count in counts.items())
         click.echo(msgspec.json.encode(counts) if format == "json" else summary)
         return
-    info = desk.info(id)
+    info = service.info(id)
     click.echo(msgspec.json.encode(info) if format == "json" else info.status.value)
     if info.error and format == "text":
         click.echo(plain(f"{info.error.code}: {info.error.message}"), err=True)
@@ -66,9 +66,9 @@ def result(id: str, format: str, wait: bool) -> None:
     reelmill result 01a2...9e --wait
     reelmill result 01a2...9e --format srt > talk.srt
     """
-    if _is_batch(_desk(), id):
+    if _is_batch(_service(), id):
         raise click.ClickException(f"{id} is a batch: try `reelmill export {id} --to DIR`")
-    outcome = Client().job(id).wait() if wait else _desk().result(id)
+    outcome = Client().job(id).wait() if wait else _service().result(id)
     print_problems(outcome)
     print_result(outcome, format)
     sys.exit(0 if outcome.status == Status.SUCCEEDED else 1)
@@ -82,11 +82,11 @@ def cancel(id: str) -> None:
     \b
     reelmill cancel 01a2...9e
     """
-    desk = _desk()
-    if _is_batch(desk, id):
-        click.echo(f"cancelled {desk.cancel_batch(id)}")
+    service = _service()
+    if _is_batch(service, id):
+        click.echo(f"cancelled {service.cancel_batch(id)}")
         return
-    click.echo(state := desk.cancel(id).status)
+    click.echo(state := service.cancel(id).status)
     if state != Status.CANCELLED:
         click.echo("The job had already ended, so nothing was cancelled.", err=True)
 
@@ -105,11 +105,11 @@ def retry(id: str | None, everything: bool) -> None:
     """
     if bool(id) == everything:
         raise click.UsageError("give either an id or --all")
-    desk = _desk()
-    if id and not _is_batch(desk, id):
-        click.echo(desk.retry(id).status)
+    service = _service()
+    if id and not _is_batch(service, id):
+        click.echo(service.retry(id).status)
     else:
-        click.echo(f"queued {desk.retry_failed(id)}")
+        click.echo(f"queued {service.retry_failed(id)}")
 
 
 @click.command()
@@ -126,7 +126,7 @@ def jobs(state: str | None, batch: str | None, limit: int, format: str) -> None:
     reelmill jobs --status failed
     reelmill jobs --limit 1000 --format json | jq -r .id
     """
-    infos, _ = _desk().jobs(Status(state) if state else None, batch, limit=limit)
+    infos, _ = _service().jobs(Status(state) if state else None, batch, limit=limit)
     if format == "text":
         click.echo(f"{'ID':32}  {'STATUS':12}  {'TASK':10}  {'CREATED':16}  KEY")
     for info in infos:

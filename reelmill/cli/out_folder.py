@@ -23,7 +23,7 @@ from reelmill.tasks.storage.store import open_store
 RECORD = ".reelmill.jsonl"
 
 
-class Line(msgspec.Struct):
+class RecordLine(msgspec.Struct):
     """One line of the record. The last line about a file counts."""
 
     version: int
@@ -50,7 +50,7 @@ class OutFolder:
         self._store.put(RECORD, b"")  # fails now, not after the work, if we cannot write here
         for text in recorded.splitlines():
             with contextlib.suppress(msgspec.DecodeError):  # a line cut off by a crash
-                line = msgspec.json.decode(text, type=Line)
+                line = msgspec.json.decode(text, type=RecordLine)
                 self._stems[line.source] = line.stem
                 self._done[line.source, line.extension] = line.fingerprint
         # Some file systems ignore case.
@@ -89,7 +89,7 @@ class OutFolder:
         self._record(place, fingerprint)
 
     def _record(self, place: Place, fingerprint: str | None) -> None:
-        line = Line(1, place.source, place.stem, self._format.extension, fingerprint)
+        line = RecordLine(1, place.source, place.stem, self._format.extension, fingerprint)
         try:
             with (self._folder / RECORD).open("ab") as record:
                 record.write(b"\n" + msgspec.json.encode(line))

@@ -15,8 +15,8 @@ from reelmill.cli.waiting import follow, submit_all
 from reelmill.client.sync_client import Client, Job
 from reelmill.tasks.backfill import Backfill, Entered
 from reelmill.tasks.ledger.records import new_id
-from reelmill.tasks.retry import command_patience
-from reelmill.tasks.service import Desk
+from reelmill.tasks.retry import command_retrier
+from reelmill.tasks.service import JobService
 from reelmill.tasks.settings import Settings
 
 
@@ -61,9 +61,9 @@ def submit(
 
 
 def _backfill(settings: Settings, named: list[Fields]) -> Backfill:
-    desk = Desk.open(settings)
-    desk.counts()  # a Redis that is down now is more likely a wrong address than an outage
-    return Backfill(desk, named, command_patience())
+    service = JobService.open(settings)
+    service.counts()  # a Redis that is down now is more likely a wrong address than an outage
+    return Backfill(service, named, command_retrier())
 
 
 def _enter(backfill: Backfill, fields: Fields, *, need_job: bool) -> Entered:

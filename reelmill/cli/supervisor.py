@@ -40,7 +40,7 @@ def stop_on_signals() -> None:
             signal.signal(number, signal.default_int_handler)
 
 
-class Kept(contextlib.ExitStack):
+class Supervisor(contextlib.ExitStack):
     """A child that is started again when it ends, after a pause that grows while it keeps dying."""
 
     def __init__(self, name: str, start: Callable[[], Child]) -> None:

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from reelmill.api.settings import ApiSettings
 from reelmill.cli.api import listening_options
-from reelmill.cli.supervisor import Kept, stop_on_signals, worker_process
+from reelmill.cli.supervisor import Supervisor, stop_on_signals, worker_process
 from reelmill.cli.worker import need_worker_packages
 from reelmill.tasks.errors import InvalidSettings, Unavailable
 from reelmill.tasks.ledger.fleet import Fleet
@@ -68,17 +68,19 @@ def up(host: str, port: int, quiet: bool) -> None:
         folder = stack.enter_context(_sole_use_of(settings.home_folder))
         listener = stack.enter_context(listen(api, host, port))
         address = stack.enter_context(socket_for(folder))
-        redis = stack.enter_context(Kept("redis", lambda: redis_server(program, folder, address)))
+        redis = stack.enter_context(
+            Supervisor("redis", lambda: redis_server(program, folder, address))
+        )
         settings = replace(settings, redis_url=f"unix://{address}")
         app = create_app(settings, api)
         stack.enter_context(announced(settings))
-        worker = stack.enter_context(Kept("worker", lambda: worker_process(settings, quiet)))
+        worker = stack.enter_context(Supervisor("worker", lambda: worker_process(settings, quiet)))
         stack.enter_context(_serving(app, listener))
         _greet(url_of(listener, host), settings)
         _supervise(redis, worker, Fleet(Ledger(settings)))
 
 
-def _supervise(redis: Kept, worker: Kept, fleet: Fleet) -> None:
+def _supervise(redis: Supervisor, worker: Supervisor, fleet: Fleet) -> None:
     """A worker that gives up before it was ever ready has a fault that a restart would not mend."""
     began, was_ready = datetime.now(UTC), False
     while True:

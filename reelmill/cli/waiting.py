@@ -12,7 +12,7 @@ from reelmill.cli.report import Report, plain
 from reelmill.client.sync_client import Client, Job
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.result import Result
-from reelmill.tasks.retry import command_patience
+from reelmill.tasks.retry import command_retrier
 
 WATCHED = 512  # jobs of a batch start in order, so only the oldest open ones are polled
 
@@ -32,7 +32,7 @@ def follow(
     positions: dict[str, list[int]] = {}  # an idempotency key can name one job twice
     for position, job in enumerate(jobs):
         positions.setdefault(job.id, []).append(position)
-    patience, told = command_patience(), set()
+    retrier, told = command_retrier(), set()
     while positions:
         watched = [client.job(job_id) for job_id in itertools.islice(positions, WATCHED)]
         with contextlib.suppress(TimeoutError):
@@ -40,7 +40,7 @@ def follow(
                 yield from ((position, result) for position in positions.pop(result.id))
         if positions:
             check()
-        infos = [patience(job.info) for job in watched[:16] if job.id in positions]
+        infos = [retrier(job.info) for job in watched[:16] if job.id in positions]
         for info in infos:
             if info.status.final:  # its result could not be read just now
                 result = client.job(info.id).wait()

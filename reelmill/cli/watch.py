@@ -12,7 +12,7 @@ import click
 from reelmill.cli.options import ANY_PATH, job_options
 from reelmill.tasks.logs import configure_logging
 from reelmill.tasks.retry import OUTAGE_SECONDS
-from reelmill.tasks.service import Desk
+from reelmill.tasks.service import JobService
 from reelmill.tasks.settings import Settings
 
 
@@ -63,7 +63,7 @@ def watch(
         raise click.UsageError("--once lists the folder, so it takes no --events")
     configure_logging()
     watcher = Watcher(
-        Desk.open(Settings.read()), folder, to, options, settle_seconds=settle, events=events,
+        JobService.open(Settings.read()), folder, to, options, settle_seconds=settle, events=events,
         outage_seconds=OUTAGE_SECONDS if once else float("inf"),
     )  # fmt: skip
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -14,7 +14,7 @@ from typing import Any, Self
 from reelmill.client.polling import pauses, succeeded, watch
 from reelmill.client.submission import Submission
 from reelmill.client.sync_client import Client, Job, check_many
-from reelmill.client.transport import Link
+from reelmill.client.transport import Transport
 from reelmill.tasks.errors import QueueFull
 from reelmill.tasks.ledger.records import JobInfo, new_id
 from reelmill.tasks.result import Result
@@ -35,7 +35,7 @@ class AsyncClient:
         share_files: bool = True,
     ) -> None:
         self._client = Client(url, token=token, settings=settings, share_files=share_files)
-        self._link = self._client._link
+        self._transport = self._client._transport
 
     async def __aenter__(self) -> Self:
         return self
@@ -52,14 +52,16 @@ class AsyncClient:
     async def submit_many(self, inputs: Inputs, **options: Any) -> AsyncBatch:
         batch = new_id()
         jobs = [job async for job in self.submit_each(inputs, batch, **options)]
-        return AsyncBatch(self._link, batch, jobs)
+        return AsyncBatch(self._transport, batch, jobs)
 
     async def submit_each(
         self, inputs: Inputs, batch: str, **options: Any
     ) -> AsyncIterator[AsyncJob]:
         check_many(inputs)
         async for each in _each(inputs):
-            offering = self._link.offering(await to_thread(Submission.of, each, options), batch)
+            offering = self._transport.offering(
+                await to_thread(Submission.of, each, options), batch
+            )
             with contextlib.ExitStack() as stack:
                 offer = await to_thread(stack.enter_context, offering)
                 for pause in pauses():
@@ -72,21 +74,21 @@ class AsyncClient:
     def as_completed(
         self, jobs: Iterable[AsyncJob], timeout: float | None = None
     ) -> AsyncIterator[Result]:
-        return _as_they_end(self._link, [job.id for job in jobs], timeout)
+        return _as_they_end(self._transport, [job.id for job in jobs], timeout)
 
     def job(self, job_id: str) -> AsyncJob:
-        return AsyncJob(self._link, job_id)
+        return AsyncJob(self._transport, job_id)
 
     async def batch(self, batch_id: str) -> AsyncBatch:
-        members = await to_thread(self._link.members, batch_id)
-        return AsyncBatch(self._link, batch_id, list(map(self.job, members)))
+        members = await to_thread(self._transport.members, batch_id)
+        return AsyncBatch(self._transport, batch_id, list(map(self.job, members)))
 
 
 class AsyncJob:
     """See `Job`."""
 
-    def __init__(self, link: Link, job_id: str) -> None:
-        self._link, self._job = link, Job(link, job_id)
+    def __init__(self, transport: Transport, job_id: str) -> None:
+        self._transport, self._job = transport, Job(transport, job_id)
         self.id = job_id
 
     def __repr__(self) -> str:
@@ -99,7 +101,7 @@ class AsyncJob:
         return await to_thread(self._job.info)
 
     async def wait(self, timeout: float | None = None) -> Result:
-        (result,) = [each async for each in _as_they_end(self._link, [self.id], timeout)]
+        (result,) = [each async for each in _as_they_end(self._transport, [self.id], timeout)]
         return result
 
     async def result(self, timeout: float | None = None) -> Result:
@@ -118,8 +120,8 @@ class AsyncJob:
 class AsyncBatch:
     """See `Batch`."""
 
-    def __init__(self, link: Link, batch_id: str, jobs: list[AsyncJob]) -> None:
-        self._link = link
+    def __init__(self, transport: Transport, batch_id: str, jobs: list[AsyncJob]) -> None:
+        self._transport = transport
         self.id, self.jobs = batch_id, jobs
 
     def __iter__(self) -> Iterator[AsyncJob]:
@@ -132,20 +134,20 @@ class AsyncBatch:
         return self.jobs[index]
 
     async def counts(self) -> dict[str, int]:
-        return await to_thread(self._link.counts, self.id)
+        return await to_thread(self._transport.counts, self.id)
 
     def as_completed(self, timeout: float | None = None) -> AsyncIterator[Result]:
-        return _as_they_end(self._link, [job.id for job in self.jobs], timeout)
+        return _as_they_end(self._transport, [job.id for job in self.jobs], timeout)
 
     async def results(self, timeout: float | None = None) -> list[Result]:
         by_id = {result.id: result async for result in self.as_completed(timeout)}
         return [by_id[job.id] for job in self.jobs]
 
     async def cancel(self) -> int:
-        return await to_thread(self._link.cancel_batch, self.id)
+        return await to_thread(self._transport.cancel_batch, self.id)
 
     async def retry(self) -> int:
-        return await to_thread(self._link.retry_failed, self.id)
+        return await to_thread(self._transport.retry_failed, self.id)
 
 
 async def _each(inputs: Inputs) -> AsyncIterator[Any]:
@@ -158,9 +160,9 @@ async def _each(inputs: Inputs) -> AsyncIterator[Any]:
 
 
 async def _as_they_end(
-    link: Link, job_ids: list[str], timeout: float | None
+    transport: Transport, job_ids: list[str], timeout: float | None
 ) -> AsyncIterator[Result]:
-    steps = watch(link, job_ids, timeout)
+    steps = watch(transport, job_ids, timeout)
     while (step := await to_thread(lambda: next(steps, None))) is not None:
         if isinstance(step, Result):
             yield step

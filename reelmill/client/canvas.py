@@ -24,7 +24,7 @@ from kombu.utils import json
 
 from reelmill.client.submission import Submission
 from reelmill.client.sync_client import Client
-from reelmill.client.transport import Link, RedisLink
+from reelmill.client.transport import RedisTransport, Transport
 from reelmill.tasks.delivery.celery_reply import REPLY_KIND, Reply
 from reelmill.tasks.errors import JobNotFound, QueueFull, ReelmillError, Unavailable, WrongState
 from reelmill.tasks.result import Result, Status
@@ -59,11 +59,11 @@ def celery_task(
         """Run a Reelmill job, and give its result as a dict."""
         if task.request.called_directly or task.request.is_eager:
             return _outcome(connect().submit(input, **options).wait())
-        link = connect()._link
+        transport = connect()._transport
         try:
             if RESUME in options:
-                return _resume(task, link, options[RESUME])
-            _start(task, link, Submission.of(input, options))
+                return _resume(task, transport, options[RESUME])
+            _start(task, transport, Submission.of(input, options))
         except (QueueFull, Unavailable, WrongState):
             raise task.retry(countdown=POLL_SECONDS) from None
         raise Ignore
@@ -71,38 +71,41 @@ def celery_task(
     return app.task(job, name=name, bind=True, shared=False, max_retries=None, **settings)
 
 
-def _start(task: Any, link: Link, submission: Submission) -> None:
+def _start(task: Any, transport: Transport, submission: Submission) -> None:
     task_id = task.request.id
     key = submission.spec.idempotency_key or f"celery:{task_id}"  # a task may be delivered twice
     submission = submission._replace(
         spec=msgspec.structs.replace(submission.spec, idempotency_key=key)
     )
-    if isinstance(link, RedisLink):
-        job_id = _submit_with_reply(task, link, submission)
-        if link.record(job_id).order.replies.get(REPLY_KIND, {}).get("task_id") == task_id:
+    if isinstance(transport, RedisTransport):
+        job_id = _submit_with_reply(task, transport, submission)
+        if (
+            transport.record(job_id).definition.replies.get(REPLY_KIND, {}).get("task_id")
+            == task_id
+        ):
             return
     else:
-        with link.offering(submission, None) as offer:
+        with transport.offering(submission, None) as offer:
             job_id = offer()
     # Nobody will wake us: the API takes no broker from a caller, or the job is another task's.
     _second_run(task, job_id).apply_async(countdown=POLL_SECONDS)
 
 
-def _submit_with_reply(task: Any, link: RedisLink, submission: Submission) -> str:
+def _submit_with_reply(task: Any, transport: RedisTransport, submission: Submission) -> str:
     def replies(job_id: str) -> dict[str, Any]:
-        return {REPLY_KIND: msgspec.to_builtins(_reply(task, job_id, link))}
+        return {REPLY_KIND: msgspec.to_builtins(_reply(task, job_id, transport))}
 
-    with link.offering(submission, None, replies) as offer:
+    with transport.offering(submission, None, replies) as offer:
         return offer()
 
 
-def _resume(task: Any, link: Link, job_id: str) -> dict[str, Any]:
+def _resume(task: Any, transport: Transport, job_id: str) -> dict[str, Any]:
     # A reply is sent at least once, and again if the job is retried. The canvas goes on only once.
     remembers = not isinstance(task.backend, DisabledBackend)
     if remembers and task.backend.get_state(task.request.id) in states.READY_STATES:
         raise Ignore
     try:
-        return _outcome(link.result(job_id))
+        return _outcome(transport.result(job_id))
     except JobNotFound:
         raise TaskFailed(job_id, "deleted", "The job was deleted, or has expired.") from None
 
@@ -119,7 +122,7 @@ def _second_run(task: Any, job_id: str) -> Any:
     return task.signature_from_request(args=(), kwargs={RESUME: job_id}).set(expires=None)
 
 
-def _reply(task: Any, job_id: str, link: RedisLink) -> Reply:
+def _reply(task: Any, job_id: str, transport: RedisTransport) -> Reply:
     conf = task.app.conf
     with task.app.connection_for_write() as connection:
         recorder = _Recorder(connection)
@@ -133,7 +136,7 @@ def _reply(task: Any, job_id: str, link: RedisLink) -> Reply:
     }
     return Reply(
         task_id=task.request.id,
-        broker=None if broker == link.ledger.settings.redis_url else broker,
+        broker=None if broker == transport.ledger.settings.redis_url else broker,
         connection={name: value for name, value in arguments.items() if value},
         body=recorder.body,
         publish=json.dumps(recorder.options),

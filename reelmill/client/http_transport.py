@@ -35,7 +35,7 @@ T = TypeVar("T")
 CHUNK_BYTES = 1 << 20
 
 
-class HttpLink:
+class HttpTransport:
     def __init__(self, url: str, token: str | None) -> None:
         token = token and token.strip()
         if token and not re.fullmatch(r"[!-~]+", token):

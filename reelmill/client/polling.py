@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 
-from reelmill.client.transport import Link
+from reelmill.client.transport import Transport
 from reelmill.tasks.errors import JobCancelled, JobFailed, JobNotFound, Unavailable, WrongState
 from reelmill.tasks.result import Result, Status
 
@@ -19,7 +19,9 @@ def pauses() -> Iterator[float]:
         pause = min(pause * 1.3, 0.25)
 
 
-def watch(link: Link, job_ids: Sequence[str], timeout: float | None) -> Iterator[Result | float]:
+def watch(
+    transport: Transport, job_ids: Sequence[str], timeout: float | None
+) -> Iterator[Result | float]:
     """Each result as its job ends, and between polls the seconds to sleep."""
     waiting = dict.fromkeys(job_ids)
     last_answer = time.monotonic()
@@ -27,13 +29,13 @@ def watch(link: Link, job_ids: Sequence[str], timeout: float | None) -> Iterator
     for pause in pauses():
         try:
             ids, asked = list(waiting), time.monotonic()
-            statuses = link.statuses(ids)
+            statuses = transport.statuses(ids)
             pause = max(pause, time.monotonic() - asked)  # many jobs are polled less often
             for job_id, status in zip(ids, statuses, strict=True):
                 if status is None:
                     raise JobNotFound(f"there is no job {job_id!r}")
                 if status.final:
-                    yield link.result(job_id)
+                    yield transport.result(job_id)
                     del waiting[job_id]
                     last_answer = time.monotonic()
             last_answer = time.monotonic()

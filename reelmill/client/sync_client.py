@@ -11,7 +11,7 @@ import msgspec
 
 from reelmill.client.polling import pauses, succeeded, watch
 from reelmill.client.submission import Submission
-from reelmill.client.transport import Link, RedisLink
+from reelmill.client.transport import RedisTransport, Transport
 from reelmill.tasks.errors import InvalidSettings, InvalidSpec, QueueFull
 from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.ledger.records import JobInfo, new_id
@@ -22,15 +22,15 @@ from reelmill.tasks.storage.store import open_store
 __all__ = ["Batch", "Client", "Job", "Submission"]
 
 
-def open_link(
+def open_transport(
     url: str | None, token: str | None, settings: Settings | None, share_files: bool
-) -> Link:
+) -> Transport:
     if url and url.lower().startswith(("http://", "https://")):
-        from reelmill.client.http_transport import HttpLink
+        from reelmill.client.http_transport import HttpTransport
 
         if not share_files:
             raise InvalidSettings("share_files: over HTTP a local file is always uploaded")
-        return HttpLink(url, token)
+        return HttpTransport(url, token)
     if url and not url.startswith(("redis://", "rediss://", "unix://")):
         raise InvalidSettings(
             "url: must start with http://, https://, redis://, rediss:// or unix://"
@@ -39,9 +39,9 @@ def open_link(
         raise InvalidSettings("token: is for the HTTP API; give its http:// or https:// URL too")
     settings = settings or Settings.read()
     settings = msgspec.structs.replace(settings, redis_url=url or settings.redis_url)
-    link = RedisLink(Ledger(settings), open_store(settings.store_url))
-    link.share_files = share_files
-    return link
+    transport = RedisTransport(Ledger(settings), open_store(settings.store_url))
+    transport.share_files = share_files
+    return transport
 
 
 def check_many(inputs: Any) -> None:
@@ -65,7 +65,7 @@ class Client:
         settings: Settings | None = None,
         share_files: bool = True,
     ) -> None:
-        self._link = open_link(url, token, settings, share_files)
+        self._transport = open_transport(url, token, settings, share_files)
 
     def __enter__(self) -> Self:
         return self
@@ -75,7 +75,7 @@ class Client:
 
     def close(self) -> None:
         """Close the connections. Jobs go on."""
-        self._link.close()
+        self._transport.close()
 
     def submit(self, input: Any, **options: Any) -> Job:
         """Queue one job.
@@ -83,19 +83,19 @@ class Client:
         `input` is a path, a URL, bytes, a binary file, NumPy or torch samples (with
         `sample_rate=`), or a whole `JobSpec`. `options` are `JobSpec` and `Sampling` fields.
         """
-        with self._link.offering(Submission.of(input, options), None) as offer:
+        with self._transport.offering(Submission.of(input, options), None) as offer:
             return self.job(offer())
 
     def submit_many(self, inputs: Iterable[Any], **options: Any) -> Batch:
         """Queue the inputs as one batch, in order, and wait whenever the queue is full."""
         batch = new_id()
-        return Batch(self._link, batch, list(self.submit_each(inputs, batch, **options)))
+        return Batch(self._transport, batch, list(self.submit_each(inputs, batch, **options)))
 
     def submit_each(self, inputs: Iterable[Any], batch: str, **options: Any) -> Iterator[Job]:
         """Like `submit_many`, but gives each job as soon as it is accepted."""
         check_many(inputs)
         for each in inputs:
-            with self._link.offering(Submission.of(each, options), batch) as offer:
+            with self._transport.offering(Submission.of(each, options), batch) as offer:
                 for pause in pauses():
                     with contextlib.suppress(QueueFull):
                         job_id = offer()
@@ -105,18 +105,20 @@ class Client:
 
     def as_completed(self, jobs: Iterable[Job], timeout: float | None = None) -> Iterator[Result]:
         """Each result as its job ends, failed and cancelled ones included."""
-        return _as_they_end(self._link, [job.id for job in jobs], timeout)
+        return _as_they_end(self._transport, [job.id for job in jobs], timeout)
 
     def job(self, job_id: str) -> Job:
-        return Job(self._link, job_id)
+        return Job(self._transport, job_id)
 
     def batch(self, batch_id: str) -> Batch:
-        return Batch(self._link, batch_id, list(map(self.job, self._link.members(batch_id))))
+        return Batch(
+            self._transport, batch_id, list(map(self.job, self._transport.members(batch_id)))
+        )
 
 
 class Job:
-    def __init__(self, link: Link, job_id: str) -> None:
-        self._link = link
+    def __init__(self, transport: Transport, job_id: str) -> None:
+        self._transport = transport
         self.id = job_id
 
     def __repr__(self) -> str:
@@ -127,11 +129,11 @@ class Job:
         return self.info().status.value
 
     def info(self) -> JobInfo:
-        return self._link.info(self.id)
+        return self._transport.info(self.id)
 
     def wait(self, timeout: float | None = None) -> Result:
         """The result, however the job ended. Raises `TimeoutError` after `timeout` seconds."""
-        return next(_as_they_end(self._link, [self.id], timeout))
+        return next(_as_they_end(self._transport, [self.id], timeout))
 
     def result(self, timeout: float | None = None) -> Result:
         """Like `wait`, but raises `JobFailed` or `JobCancelled` unless the job succeeded."""
@@ -139,21 +141,21 @@ class Job:
 
     def cancel(self) -> bool:
         """False when the job had already succeeded or failed."""
-        return self._link.cancel(self.id).status is Status.CANCELLED
+        return self._transport.cancel(self.id).status is Status.CANCELLED
 
     def retry(self) -> None:
-        self._link.retry(self.id)
+        self._transport.retry(self.id)
 
     def delete(self) -> None:
         """Remove the job, all that it stored, and its memory. Copies in its `output` stay."""
-        self._link.delete(self.id)
+        self._transport.delete(self.id)
 
 
 class Batch:
     """Jobs that were submitted together. Iterating gives them in input order."""
 
-    def __init__(self, link: Link, batch_id: str, jobs: list[Job]) -> None:
-        self._link = link
+    def __init__(self, transport: Transport, batch_id: str, jobs: list[Job]) -> None:
+        self._transport = transport
         self.id, self.jobs = batch_id, jobs
 
     def __iter__(self) -> Iterator[Job]:
@@ -166,11 +168,11 @@ class Batch:
         return self.jobs[index]
 
     def counts(self) -> dict[str, int]:
-        return self._link.counts(self.id)
+        return self._transport.counts(self.id)
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Result]:
         """Each result as its job ends, failed and cancelled ones included."""
-        return _as_they_end(self._link, [job.id for job in self.jobs], timeout)
+        return _as_they_end(self._transport, [job.id for job in self.jobs], timeout)
 
     def results(self, timeout: float | None = None) -> list[Result]:
         """Every result in input order, failed and cancelled ones included."""
@@ -178,14 +180,16 @@ class Batch:
         return [by_id[job.id] for job in self.jobs]
 
     def cancel(self) -> int:
-        return self._link.cancel_batch(self.id)
+        return self._transport.cancel_batch(self.id)
 
     def retry(self) -> int:
-        return self._link.retry_failed(self.id)
+        return self._transport.retry_failed(self.id)
 
 
-def _as_they_end(link: Link, job_ids: list[str], timeout: float | None) -> Iterator[Result]:
-    for step in watch(link, job_ids, timeout):
+def _as_they_end(
+    transport: Transport, job_ids: list[str], timeout: float | None
+) -> Iterator[Result]:
+    for step in watch(transport, job_ids, timeout):
         if isinstance(step, Result):
             yield step
         else:

@@ -11,13 +11,13 @@ from reelmill.client.submission import Submission
 from reelmill.tasks.errors import IdempotencyConflict, JobNotFound, QueueFull
 from reelmill.tasks.ledger.records import JobInfo
 from reelmill.tasks.result import Result, Status
-from reelmill.tasks.service import Desk
+from reelmill.tasks.service import JobService
 
 Offer = Callable[[], str]  # gives the job's id; may be called again after `QueueFull`
 Replies = Callable[[str], dict[str, Any]]  # from a job's id to its `Order.replies`
 
 
-class Link(Protocol):
+class Transport(Protocol):
     def offering(
         self, submission: Submission, batch: str | None
     ) -> contextlib.AbstractContextManager[Offer]: ...
@@ -46,7 +46,7 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-class RedisLink(Desk):
+class RedisTransport(JobService):
     share_files = True
 
     @contextlib.contextmanager

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from reelmill.ingest.inbox import Drop
 from reelmill.tasks.errors import InvalidSpec, Unavailable
-from reelmill.tasks.retry import Patience
-from reelmill.tasks.service import Desk, Staged
+from reelmill.tasks.retry import Retrier
+from reelmill.tasks.service import JobService, Staged
 from reelmill.tasks.storage.listing import as_prefix, is_hidden
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class FolderInbox:
         except OSError as error:
             raise InvalidSpec(f"FOLDER: {self._root}: {error.strerror}", "FOLDER") from None
 
-    def pages(self, folder: str, patiently: Patience) -> Iterator[dict[str, str]]:
+    def pages(self, folder: str, with_retries: Retrier) -> Iterator[dict[str, str]]:
         files = self._walk(folder)
         while page := dict(itertools.islice(files, PAGE)):
             yield page
@@ -108,11 +108,11 @@ class FolderInbox:
         except OSError as error:
             raise Unavailable(f"{path} cannot be read: {error.strerror}") from error
 
-    def stage(self, drop: Drop, desk: Desk) -> Staged | None:
-        staged = desk.stage(str(self._root / drop.key))
+    def stage(self, drop: Drop, service: JobService) -> Staged | None:
+        staged = service.stage(str(self._root / drop.key))
         if self.look(drop.key) == drop:
             return staged
-        desk.discard(staged)
+        service.discard(staged)
         return None
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from reelmill.tasks.ledger.records import Source
-from reelmill.tasks.retry import Patience
-from reelmill.tasks.service import Desk, Staged
+from reelmill.tasks.retry import Retrier
+from reelmill.tasks.service import JobService, Staged
 
 
 class Drop(NamedTuple):
@@ -27,7 +27,7 @@ class Inbox(Protocol):
     def check(self) -> None:
         """Raises `InvalidSpec` when the address is wrong."""
 
-    def pages(self, folder: str, patiently: Patience) -> Iterator[dict[str, str]]:
+    def pages(self, folder: str, with_retries: Retrier) -> Iterator[dict[str, str]]:
         """The key and mark of each file below `folder`, which is empty or ends in a slash."""
 
     def look(self, key: str) -> Drop | None:
@@ -39,5 +39,5 @@ class Inbox(Protocol):
     def read(self, key: str, limit: int) -> bytes | None:
         """At most `limit` bytes. Raises `PermissionError` when we may not."""
 
-    def stage(self, drop: Drop, desk: Desk) -> Staged | None:
+    def stage(self, drop: Drop, service: JobService) -> Staged | None:
         """None when the file has changed since it was looked at."""

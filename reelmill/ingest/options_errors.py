@@ -11,27 +11,27 @@ from reelmill.ingest.folder_options import NAMES, FolderOptions, folder_of
 from reelmill.ingest.inbox import Inbox
 from reelmill.ingest.options_file import BrokenOptions
 from reelmill.ingest.outbox import Outbox
-from reelmill.ingest.versions import FORMAT_VERSION, State, Taken, Versions
+from reelmill.ingest.versions import FORMAT_VERSION, State, VersionRecord, Versions
 from reelmill.tasks.errors import Unavailable
 from reelmill.tasks.formats.file_formats import ERROR_EXTENSION
-from reelmill.tasks.retry import Patience
+from reelmill.tasks.retry import Retrier
 from reelmill.tasks.storage.pinning import printable
 
 log = logging.getLogger(__name__)
 
 
-class Complaints:
+class OptionsErrors:
     def __init__(
-        self, inbox: Inbox, outbox: Outbox, versions: Versions, patiently: Patience
+        self, inbox: Inbox, outbox: Outbox, versions: Versions, with_retries: Retrier
     ) -> None:
         self._inbox, self._outbox, self._versions = inbox, outbox, versions
-        self._patiently, self._writing = patiently, threading.Lock()
+        self._with_retries, self._writing = with_retries, threading.Lock()
         self.standing: dict[str, str] = {}  # an options file's key -> what is wrong with it
 
     def check(self, key: str, options: FolderOptions) -> None:
         """Write or take back the complaint about an options file that is new, changed or gone."""
-        reading, drop = self._patiently(self._versions.read, key), self._inbox.look(key)
-        if drop is None and reading.taken is None and key not in self.standing:
+        snapshot, drop = self._with_retries(self._versions.read, key), self._inbox.look(key)
+        if drop is None and snapshot.taken is None and key not in self.standing:
             return
         found = options.of(folder_of(key))
         if isinstance(found, BrokenOptions):
@@ -42,8 +42,8 @@ class Complaints:
             self._take_back(key)
         state: State = "failed" if isinstance(found, BrokenOptions) else "passed"
         mark = drop.mark if drop else ""
-        self._patiently(
-            self._versions.swap, key, reading, Taken(FORMAT_VERSION, mark, mark, "", state)
+        self._with_retries(
+            self._versions.swap, key, snapshot, VersionRecord(FORMAT_VERSION, mark, mark, "", state)
         )
 
     def make(self, broken: BrokenOptions) -> None:

@@ -15,10 +15,10 @@ from reelmill.ingest.outbox import Outbox
 from reelmill.ingest.versions import State, Versions
 from reelmill.tasks.errors import InvalidSettings, JobNotFound, Unavailable
 from reelmill.tasks.formats.file_formats import ERROR_EXTENSION, FORMATS, FileFormat
-from reelmill.tasks.ledger.records import Record
+from reelmill.tasks.ledger.records import JobRecord
 from reelmill.tasks.result import Status
-from reelmill.tasks.retry import Patience, Stopped
-from reelmill.tasks.service import Desk
+from reelmill.tasks.retry import Retrier, Stopped
+from reelmill.tasks.service import JobService
 
 log = logging.getLogger(__name__)
 AT_ONCE = 16
@@ -27,23 +27,37 @@ _ERROR = FORMATS["json"]._replace(extension=ERROR_EXTENSION)
 _EXTENSIONS = [format.extension for format in (*FORMATS.values(), _ERROR)]
 
 
-class Courier:
+class OutputWriter:
     def __init__(
-        self, desk: Desk, inbox: Inbox, outbox: Outbox, versions: Versions, patiently: Patience
+        self,
+        service: JobService,
+        inbox: Inbox,
+        outbox: Outbox,
+        versions: Versions,
+        with_retries: Retrier,
     ) -> None:
-        self._desk, self._ledger, self._inbox, self._outbox = desk, desk.ledger, inbox, outbox
-        self._versions, self._kind, self._patiently = versions, outbox_kind(versions), patiently
+        self._service, self._ledger, self._inbox, self._outbox = (
+            service,
+            service.ledger,
+            inbox,
+            outbox,
+        )
+        self._versions, self._kind, self._with_retries = (
+            versions,
+            outbox_kind(versions),
+            with_retries,
+        )
 
     def deliver_due(self, threads: Executor) -> int:
         """One round. Gives how many jobs it took."""
         hold = self._ledger.settings.lease_seconds
-        due = self._patiently(self._ledger.due_deliveries, self._kind, hold, AT_ONCE)
+        due = self._with_retries(self._ledger.due_deliveries, self._kind, hold, AT_ONCE)
         return len(list(threads.map(self._deliver, due)))
 
-    def _deliver(self, record: Record) -> None:
+    def _deliver(self, record: JobRecord) -> None:
         if record.info.deliveries[self._kind].status != "pending":
             return
-        key = os.fsdecode(unquote_to_bytes(record.order.replies[self._kind]["key"]))
+        key = os.fsdecode(unquote_to_bytes(record.definition.replies[self._kind]["key"]))
         try:
             self._bring_up_to_date(key, record)
         except JobNotFound:
@@ -55,11 +69,13 @@ class Courier:
             delay = min(0.5 * 2 ** min(tries, 9), LONGEST_BACK_OFF)
             facts, unforeseen = {"key": key, "reason": error}, not isinstance(error, Unavailable)
             log.warning("watch.outputs_delayed", extra=facts, exc_info=unforeseen and not tries)
-            self._patiently(self._ledger.settle, record, self._kind, "pending", delay, str(error))
+            self._with_retries(
+                self._ledger.settle, record, self._kind, "pending", delay, str(error)
+            )
         else:
-            self._patiently(self._ledger.settle, record, self._kind, "delivered")
+            self._with_retries(self._ledger.settle, record, self._kind, "delivered")
 
-    def _bring_up_to_date(self, key: str, record: Record) -> None:
+    def _bring_up_to_date(self, key: str, record: JobRecord) -> None:
         if not self._is_current(key, record) or self._input_has_moved_on(key, record):
             # An earlier try may have been cut off after it wrote something.
             if not record.info.deliveries[self._kind].tries:
@@ -75,9 +91,9 @@ class Courier:
             if not written or not self._is_current(key, newest):
                 raise Unavailable("another watcher is writing the same outputs")
 
-    def _write(self, key: str, record: Record) -> bool:
+    def _write(self, key: str, record: JobRecord) -> bool:
         """Tags are read before the record is, so a write cannot land on a newer result's file."""
-        result, formats = self._desk.result_of(record), _formats_of(record)
+        result, formats = self._service.result_of(record), _formats_of(record)
         tags = self._outbox.tags(key, _EXTENSIONS)
         for extension in tags.keys() - {format.extension for format in formats}:
             if not (
@@ -91,44 +107,46 @@ class Courier:
             for extension, media_type, render in formats
         )
 
-    def _mark_written(self, key: str, record: Record) -> bool:
+    def _mark_written(self, key: str, record: JobRecord) -> bool:
         state: State = "succeeded" if record.info.status is Status.SUCCEEDED else "failed"
-        while (reading := self._patiently(self._versions.read, key)).taken:
-            if not self._is_current(key, record) or reading.taken.turn != self._turn(record):
+        while (snapshot := self._with_retries(self._versions.read, key)).taken:
+            if not self._is_current(key, record) or snapshot.taken.turn != self._turn(record):
                 break
-            written = replace(reading.taken, state=state, job=record.info.id)
-            if self._patiently(self._versions.swap, key, reading, written):
+            written = replace(snapshot.taken, state=state, job=record.info.id)
+            if self._with_retries(self._versions.swap, key, snapshot, written):
                 facts = {"key": key, "job": record.info.id, "status": record.info.status}
                 log.info("watch.written", extra=facts)
                 return True
         return False
 
-    def _is_current(self, key: str, record: Record) -> bool:
+    def _is_current(self, key: str, record: JobRecord) -> bool:
         """Neither has a newer version been seen, nor has the job been retried."""
-        taken = self._patiently(self._versions.read, key).taken
+        taken = self._with_retries(self._versions.read, key).taken
         if taken is None or taken.turn != self._turn(record):
             return False
-        (now,) = self._patiently(self._ledger.records, [record.info.id])
+        (now,) = self._with_retries(self._ledger.records, [record.info.id])
         return now is not None and now.info.status.final and now.ending == record.ending
 
-    def _current_job(self, key: str) -> Record | None:
-        taken = self._patiently(self._versions.read, key).taken
+    def _current_job(self, key: str) -> JobRecord | None:
+        taken = self._with_retries(self._versions.read, key).taken
         return (
-            self._patiently(self._ledger.records, [taken.job])[0] if taken and taken.job else None
+            self._with_retries(self._ledger.records, [taken.job])[0]
+            if taken and taken.job
+            else None
         )
 
-    def _input_has_moved_on(self, key: str, record: Record) -> bool:
+    def _input_has_moved_on(self, key: str, record: JobRecord) -> bool:
         """A job that failed because its file was overwritten is no news: another will follow."""
         if record.info.error is None or record.info.error.code != "input_changed":
             return False
-        taken, drop = self._patiently(self._versions.read, key).taken, self._inbox.look(key)
+        taken, drop = self._with_retries(self._versions.read, key).taken, self._inbox.look(key)
         return bool(taken and drop and drop.version != taken.version)
 
-    def _turn(self, record: Record) -> str:
-        return str(record.order.replies[self._kind]["turn"])
+    def _turn(self, record: JobRecord) -> str:
+        return str(record.definition.replies[self._kind]["turn"])
 
 
-def _formats_of(record: Record) -> list[FileFormat]:
+def _formats_of(record: JobRecord) -> list[FileFormat]:
     """The JSON comes last, so whoever sees it finds the others."""
     if record.info.status is not Status.SUCCEEDED:
         return [_ERROR]

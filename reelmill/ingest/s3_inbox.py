@@ -9,8 +9,8 @@ from botocore.exceptions import ClientError
 
 from reelmill.ingest.inbox import Drop
 from reelmill.tasks.ledger.records import Source, new_id
-from reelmill.tasks.retry import Patience
-from reelmill.tasks.service import Desk, Staged, stem_of
+from reelmill.tasks.retry import Retrier
+from reelmill.tasks.service import JobService, Staged, stem_of
 from reelmill.tasks.storage import listing
 from reelmill.tasks.storage.s3 import reaching_s3, s3_client, split_url, status_of, unversioned
 
@@ -23,8 +23,8 @@ class S3Inbox:
     def check(self) -> None:
         listing.check_listable(self.url, "FOLDER")
 
-    def pages(self, folder: str, patiently: Patience) -> Iterator[dict[str, str]]:
-        for page in listing.pages(self.url + folder, patiently):
+    def pages(self, folder: str, with_retries: Retrier) -> Iterator[dict[str, str]]:
+        for page in listing.pages(self.url + folder, with_retries):
             yield {folder + item.key: item.mark for item in page}
 
     def look(self, key: str) -> Drop | None:
@@ -67,6 +67,6 @@ class S3Inbox:
                     raise
         raise PermissionError(0, code)
 
-    def stage(self, drop: Drop, desk: Desk) -> Staged | None:
+    def stage(self, drop: Drop, service: JobService) -> Staged | None:
         assert drop.source
         return Staged(new_id(), drop.source, stem_of(drop.key))

@@ -13,13 +13,13 @@ from typing import Any
 from reelmill.ingest.folder_options import FolderOptions, is_options_file
 from reelmill.ingest.inbox import Inbox
 from reelmill.ingest.intake import Intake
-from reelmill.ingest.options_errors import Complaints
+from reelmill.ingest.options_errors import OptionsErrors
 from reelmill.ingest.options_file import BrokenOptions
 from reelmill.ingest.outbox import Outbox
-from reelmill.ingest.versions import Taken, Versions
+from reelmill.ingest.versions import VersionRecord, Versions
 from reelmill.tasks.errors import Unavailable
-from reelmill.tasks.retry import Patience
-from reelmill.tasks.service import Desk
+from reelmill.tasks.retry import Retrier
+from reelmill.tasks.service import JobService
 from reelmill.tasks.storage.listing import as_prefix, is_clutter
 from reelmill.tasks.storage.sidecars import is_sidecar
 
@@ -32,23 +32,23 @@ class Scanner:
 
     def __init__(
         self,
-        desk: Desk,
+        service: JobService,
         inbox: Inbox,
         outbox: Outbox,
         versions: Versions,
         defaults: dict[str, Any],
-        patiently: Patience,
+        with_retries: Retrier,
         threads: Executor,
         ours: Sequence[str],
     ) -> None:
         """`ours` are addresses that we write to; they may lie inside the inbox."""
         self._inbox, self._outbox, self._versions = inbox, outbox, versions
-        self._defaults, self._patiently, self._threads = defaults, patiently, threads
+        self._defaults, self._with_retries, self._threads = defaults, with_retries, threads
         self._ours = tuple(
             as_prefix(url) for url in ours if url.removeprefix(inbox.url) not in (url, "")
         )
-        self._intake = Intake(desk, inbox, versions, patiently)
-        self.complaints = Complaints(inbox, outbox, versions, patiently)
+        self._intake = Intake(service, inbox, versions, with_retries)
+        self.options_errors = OptionsErrors(inbox, outbox, versions, with_retries)
         self.unnamable: set[str] = set()
         self.waiting: dict[str, float] = {}  # key -> when to offer it again
         self.troubled: dict[str, tuple[float, Unavailable]] = {}  # key -> since when, and why
@@ -59,11 +59,11 @@ class Scanner:
 
         Adds to `unfinished` each file whose outputs were not written at that time.
         """
-        self.offer(list(self.complaints.standing))  # one that is gone is in no listing
-        for page in self._inbox.pages(folder, self._patiently):
+        self.offer(list(self.options_errors.standing))  # one that is gone is in no listing
+        for page in self._inbox.pages(folder, self._with_retries):
             keys = [key for key in page if self.wants(key)]
-            readings = self._patiently(self._versions.read_many, keys)
-            records = {key: reading.taken for key, reading in zip(keys, readings, strict=True)}
+            snapshots = self._with_retries(self._versions.read_many, keys)
+            records = {key: snapshot.taken for key, snapshot in zip(keys, snapshots, strict=True)}
             new = {key: None for key in keys if _needs_a_look(key, page[key], records[key])}
             if unfinished is not None:
                 unfinished.update(
@@ -116,16 +116,16 @@ class Scanner:
 
     def _try(self, options: FolderOptions, key: str) -> float:
         if is_options_file(key):
-            self.complaints.check(key, options)
+            self.options_errors.check(key, options)
             return 0
         outcome = self._intake.offer(key, options)
         if isinstance(outcome, BrokenOptions):
-            self.complaints.make(outcome)
+            self.options_errors.make(outcome)
             return 0
         return outcome
 
 
-def _needs_a_look(key: str, mark: str, taken: Taken | None) -> bool:
+def _needs_a_look(key: str, mark: str, taken: VersionRecord | None) -> bool:
     if taken is None or taken.mark != mark or taken.state == "noted":
         return True
     return taken.state == "failed" and is_options_file(key)

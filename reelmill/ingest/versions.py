@@ -25,7 +25,7 @@ State = Literal[
 ]
 
 
-class Taken(msgspec.Struct, frozen=True, omit_defaults=True):
+class VersionRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     format: int
     mark: str  # what a listing shows of this version
     version: str
@@ -36,8 +36,8 @@ class Taken(msgspec.Struct, frozen=True, omit_defaults=True):
     job: str | None = None
 
 
-class Reading(NamedTuple):
-    taken: Taken | None
+class VersionSnapshot(NamedTuple):
+    taken: VersionRecord | None
     stored: str  # as Redis holds it
 
 
@@ -51,30 +51,31 @@ class Versions:
         script = resources.files(__package__) / "lua" / "swap.lua"
         self._swap = self._redis.register_script(script.read_text())
 
-    def read(self, key: str) -> Reading:
+    def read(self, key: str) -> VersionSnapshot:
         return self.read_many([key])[0]
 
-    def read_many(self, keys: Sequence[str]) -> list[Reading]:
+    def read_many(self, keys: Sequence[str]) -> list[VersionSnapshot]:
         if not keys:
             return []
         with reaching(self._url):
             texts = self._redis.hmget(self.redis_key, [os.fsencode(key) for key in keys])
         return [
-            Reading(_decode(str(text)), str(text)) if text else Reading(None, "") for text in texts
+            VersionSnapshot(_decode(str(text)), str(text)) if text else VersionSnapshot(None, "")
+            for text in texts
         ]
 
-    def swap(self, key: str, read: Reading, taken: Taken) -> Reading | None:
+    def swap(self, key: str, read: VersionSnapshot, taken: VersionRecord) -> VersionSnapshot | None:
         """None when another watcher has changed the record since it was read."""
         text = msgspec.json.encode(taken).decode()
         with reaching(self._url):
             swapped = self._swap([self.redis_key], [os.fsencode(key), read.stored, text])
-        return Reading(taken, text) if swapped else None
+        return VersionSnapshot(taken, text) if swapped else None
 
 
-_DECODER = msgspec.json.Decoder(Taken)
+_DECODER = msgspec.json.Decoder(VersionRecord)
 
 
-def _decode(text: str) -> Taken:
+def _decode(text: str) -> VersionRecord:
     try:
         taken = _DECODER.decode(text)
     except msgspec.ValidationError:

@@ -18,14 +18,14 @@ from reelmill.ingest.folder_options import folder_of, is_options_file
 from reelmill.ingest.inbox import Inbox
 from reelmill.ingest.intake import outbox_kind
 from reelmill.ingest.outbox import FolderOutbox, Outbox, S3Outbox
-from reelmill.ingest.output_writer import Courier
+from reelmill.ingest.output_writer import OutputWriter
 from reelmill.ingest.s3_inbox import S3Inbox
 from reelmill.ingest.scanner import Scanner
 from reelmill.ingest.versions import Versions
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.ledger.connection import durability_risks, reaching
-from reelmill.tasks.retry import Patience, Stopped
-from reelmill.tasks.service import Desk
+from reelmill.tasks.retry import Retrier, Stopped
+from reelmill.tasks.service import JobService
 
 log = logging.getLogger(__name__)
 TICK = 0.25
@@ -37,7 +37,7 @@ class Watcher:
 
     def __init__(
         self,
-        desk: Desk,
+        service: JobService,
         folder: str,
         to: str,
         options: dict[str, Any],
@@ -50,7 +50,7 @@ class Watcher:
         on_s3 = folder.startswith("s3://")
         self.inbox: Inbox = S3Inbox(folder) if on_s3 else FolderInbox(Path(folder), settle_seconds)
         self.outbox: Outbox = S3Outbox(to) if to.startswith("s3://") else FolderOutbox(Path(to))
-        store = _resolved(desk.store.url, "REELMILL_STORE")
+        store = _resolved(service.store.url, "REELMILL_STORE")
         if self.inbox.url.startswith(self.outbox.url):
             problem = "must not be the watched folder or hold it, or outputs could replace inputs"
             raise InvalidSpec(f"--to: {problem}", "--to")
@@ -59,16 +59,16 @@ class Watcher:
         if events and not on_s3:
             raise InvalidSpec("--events: is for a folder on S3", "--events")
         self._events = Events(events) if events else None
-        self._ledger, self._outage_seconds = desk.ledger, outage_seconds
-        self._patiently = patiently = Patience(outage_seconds)
+        self._ledger, self._outage_seconds = service.ledger, outage_seconds
+        self._with_retries = with_retries = Retrier(outage_seconds)
         self._intake_threads = ThreadPoolExecutor(THREADS, "intake")
         self._delivery_threads = ThreadPoolExecutor(THREADS, "delivery")
-        self.versions = versions = Versions(desk.ledger, self.inbox.url, self.outbox.url)
+        self.versions = versions = Versions(service.ledger, self.inbox.url, self.outbox.url)
         self.scanner = Scanner(
-            desk, self.inbox, self.outbox, versions, options, patiently, self._intake_threads,
-            ours=[self.outbox.url, store, str(desk.ledger.settings.home_folder.resolve())],
+            service, self.inbox, self.outbox, versions, options, with_retries, self._intake_threads,
+            ours=[self.outbox.url, store, str(service.ledger.settings.home_folder.resolve())],
         )  # fmt: skip
-        self._courier = Courier(desk, self.inbox, self.outbox, versions, patiently)
+        self._output_writer = OutputWriter(service, self.inbox, self.outbox, versions, with_retries)
         self._rescans: queue.SimpleQueue[str] = queue.SimpleQueue()
 
     def run(self, interval: float) -> None:
@@ -102,35 +102,39 @@ class Watcher:
                             raise error
                 well = self._await_outputs([key for key in unfinished if not is_options_file(key)])
                 self.deliver()
-                return well and not self.scanner.complaints.standing and not self.scanner.unnamable
+                return (
+                    well and not self.scanner.options_errors.standing and not self.scanner.unnamable
+                )
         return False
 
     def stop(self) -> None:
-        self._patiently.stop.set()
+        self._with_retries.stop.set()
 
     def deliver(self) -> None:
         """Write every output that is due."""
-        while self._courier.deliver_due(self._delivery_threads):
+        while self._output_writer.deliver_due(self._delivery_threads):
             pass
 
     def take_events(self, seconds: int = 5) -> int:
         """One round, which waits this long for a message. Gives how many there were."""
         assert self._events
-        events = self._patiently(self._events.receive, seconds)
+        events = self._with_retries(self._events.receive, seconds)
         urls = {url for event in events for url in event.urls if url.startswith(self.inbox.url)}
         keys = [key for url in urls if self.scanner.wants(key := url[len(self.inbox.url) :])]
         self.scanner.offer(keys)
         for key in filter(is_options_file, keys):
             self._rescans.put(folder_of(key))  # files may have waited for it to be mended
         later = {self.inbox.url + key for key in keys if key in self.scanner.waiting}
-        self._patiently(self._events.acknowledge, [e for e in events if later.isdisjoint(e.urls)])
+        self._with_retries(
+            self._events.acknowledge, [e for e in events if later.isdisjoint(e.urls)]
+        )
         return len(events)
 
     def _check(self) -> None:
         for place in (self.inbox, self.outbox, self._events):
             if place:
-                self._patiently(place.check)
-        for risk in self._patiently(self._durability_risks):
+                self._with_retries(place.check)
+        for risk in self._with_retries(self._durability_risks):
             log.warning("redis.not_durable", extra={"risk": risk})
         places = {"folder": self.inbox.url, "to": self.outbox.url}
         log.info("watch.ready", extra=places | {"records": self.versions.redis_key})
@@ -143,9 +147,9 @@ class Watcher:
         well, kind = True, outbox_kind(self.versions)
         while keys:
             some, keys = keys[-200:], keys[:-200]
-            readings = self._patiently(self.versions.read_many, some)
-            jobs = {t.job: k for k, (t, _) in zip(some, readings, strict=True) if t and t.job}
-            for record in filter(None, self._patiently(self._ledger.records, list(jobs))):
+            snapshots = self._with_retries(self.versions.read_many, some)
+            jobs = {t.job: k for k, (t, _) in zip(some, snapshots, strict=True) if t and t.job}
+            for record in filter(None, self._with_retries(self._ledger.records, list(jobs))):
                 if record.info.deliveries[kind].status in ("waiting", "pending"):
                     keys.append(jobs[record.info.id])
                 else:
@@ -164,7 +168,7 @@ class Watcher:
             self.take_events()
 
     def _pause(self, seconds: float) -> None:
-        if self._patiently.stop.wait(seconds):
+        if self._with_retries.stop.wait(seconds):
             raise Stopped
 
     @contextlib.contextmanager
@@ -176,7 +180,7 @@ class Watcher:
             try:
                 loop()
             except Exception as error:
-                if not self._patiently.stop.is_set():
+                if not self._with_retries.stop.is_set():
                     failures.append(error)
                 self.stop()
 

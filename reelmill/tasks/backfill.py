@@ -13,8 +13,8 @@ import msgspec
 from reelmill.tasks.idempotency import accept_once
 from reelmill.tasks.ledger.connection import reaching
 from reelmill.tasks.ledger.records import DEFAULT_TENANT, Source, new_id
-from reelmill.tasks.retry import Patience
-from reelmill.tasks.service import Desk, Staged, stem_of
+from reelmill.tasks.retry import Retrier
+from reelmill.tasks.service import JobService, Staged, stem_of
 from reelmill.tasks.spec import JobSpec, parse_spec
 from reelmill.tasks.storage import pinning
 
@@ -32,9 +32,11 @@ class Backfill:
     single jobs, which matters when a backfill takes longer than results are kept.
     """
 
-    def __init__(self, desk: Desk, named: Sequence[dict[str, Any]], patiently: Patience) -> None:
-        self._desk, self._ledger, self._patiently = desk, desk.ledger, patiently
-        tenant = desk.tenant or DEFAULT_TENANT
+    def __init__(
+        self, service: JobService, named: Sequence[dict[str, Any]], with_retries: Retrier
+    ) -> None:
+        self._service, self._ledger, self._with_retries = service, service.ledger, with_retries
+        tenant = service.tenant or DEFAULT_TENANT
         self.batch = _digest(tenant, sorted(_identity(fields) for fields in named))
         self._record = f"{self._ledger.prefix}batch:{self.batch}"
         self._mentions: collections.Counter[str] = collections.Counter()
@@ -51,16 +53,16 @@ class Backfill:
             self._mentions[identity] += 1
         version = source.version if source else self._version_of(address)
         name = f"input:{_digest(identity, version, self._mentions[identity])}"
-        if known := self._patiently(self._look_up, name):
-            kept = self._patiently(self._ledger.statuses, [known]) != [None]
+        if known := self._with_retries(self._look_up, name):
+            kept = self._with_retries(self._ledger.statuses, [known]) != [None]
             if kept or not need_job:
                 return Entered(known, new=False, kept=kept)
         if source:
             staged = Staged(new_id(), source, stem_of(address))
         else:
-            staged = self._patiently(self._desk.stage, address)
+            staged = self._with_retries(self._service.stage, address)
         spec = parse_spec({**fields, "input": staged.source.uri})
-        job_id = self._patiently(self._accept, name, spec, staged)
+        job_id = self._with_retries(self._accept, name, spec, staged)
         return Entered(job_id, new=job_id == staged.job_id)
 
     def _version_of(self, address: str) -> str | None:
@@ -79,8 +81,8 @@ class Backfill:
     def _accept(self, name: str, spec: JobSpec, staged: Staged) -> str:
         """The idempotency key covers a crash between the two steps, and a second submitter."""
         if spec.idempotency_key:
-            return self._desk.accept(spec, staged, self.batch)
-        job_id = accept_once(self._desk, f"{self.batch}-{name}", spec, staged, self.batch)
+            return self._service.accept(spec, staged, self.batch)
+        job_id = accept_once(self._service, f"{self.batch}-{name}", spec, staged, self.batch)
         with reaching(self._ledger.settings.redis_url):
             self._ledger.redis.hset(self._record, name, job_id)
         return job_id

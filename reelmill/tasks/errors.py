@@ -74,5 +74,8 @@ class JobError(ReelmillError):
         return self.message
 
 
-class PassingFault(JobError):
+class TransientError(JobError):
     """Costs an attempt. The job fails with this code only when none is left."""
+
+
+PassingFault = TransientError  # its name in earlier releases

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from reelmill.tasks.errors import IdempotencyConflict
 from reelmill.tasks.ledger.connection import reaching
 from reelmill.tasks.ledger.records import DEFAULT_TENANT
-from reelmill.tasks.service import Desk, Staged
+from reelmill.tasks.service import JobService, Staged
 from reelmill.tasks.spec import JobSpec
 
 
 def accept_once(
-    desk: Desk,
+    service: JobService,
     key: str,
     spec: JobSpec,
     staged: Staged,
@@ -22,14 +22,14 @@ def accept_once(
     replies: dict[str, Any] | None = None,
 ) -> str:
     """The first job with this key stands, even if its options differ from these."""
-    ledger = desk.ledger
+    ledger = service.ledger
     while True:
         try:
-            return desk.accept(replace(spec, idempotency_key=key), staged, batch, replies)
+            return service.accept(replace(spec, idempotency_key=key), staged, batch, replies)
         except IdempotencyConflict:
-            keys = f"{ledger.prefix}idempotency:{desk.tenant or DEFAULT_TENANT}"
+            keys = f"{ledger.prefix}idempotency:{service.tenant or DEFAULT_TENANT}"
             with reaching(ledger.settings.redis_url):
                 first = ledger.redis.hget(keys, key)
             if first:  # else it was deleted just now
-                desk.discard(staged)
+                service.discard(staged)
                 return str(first)

@@ -20,9 +20,9 @@ PAUSE_SECONDS = 0.25
 REMINDER_SECONDS = 60.0
 
 
-def command_patience() -> Patience:
+def command_retrier() -> Retrier:
     """For a command that is meant to end, and speaks to a person."""
-    return Patience(OUTAGE_SECONDS, lambda error: print(f"waiting: {error}", file=sys.stderr))
+    return Retrier(OUTAGE_SECONDS, lambda error: print(f"waiting: {error}", file=sys.stderr))
 
 
 class Stopped(Exception):
@@ -34,7 +34,7 @@ def _log(error: Exception) -> None:
     log.warning(event, extra={"reason": error})
 
 
-class Patience:
+class Retrier:
     """Repeats a call until it works. Safe to share between threads.
 
     An outage is given up after `seconds`; a full queue never is. `tell` hears of either once

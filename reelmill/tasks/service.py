@@ -27,9 +27,9 @@ from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.ledger.records import (
     DEFAULT_TENANT,
     LEDGER_VERSION,
+    JobDefinition,
     JobInfo,
-    Order,
-    Record,
+    JobRecord,
     Source,
     input_key,
     job_folder,
@@ -51,7 +51,7 @@ class Staged(NamedTuple):
     stem: str  # the result's key unless the spec has one; may be empty
 
 
-class Desk:
+class JobService:
     """With a tenant it sees that tenant's jobs only. Without one it is the operator's."""
 
     def __init__(self, ledger: Ledger, store: Store, tenant: str | None = None) -> None:
@@ -59,11 +59,11 @@ class Desk:
         self._max_bytes = ledger.settings.max_input_bytes
 
     @classmethod
-    def open(cls, settings: Settings) -> Desk:
+    def open(cls, settings: Settings) -> JobService:
         return cls(Ledger(settings), open_store(settings.store_url))
 
-    def for_tenant(self, tenant: str) -> Desk:
-        return Desk(self.ledger, self.store, tenant)
+    def for_tenant(self, tenant: str) -> JobService:
+        return JobService(self.ledger, self.store, tenant)
 
     def stage(self, address: str, *, share: bool = True) -> Staged:
         """With `share`, a local file goes into the store, where any worker can reach it."""
@@ -97,7 +97,7 @@ class Desk:
             first = self.record(reference.removeprefix(pinning.UPLOAD))
             self.ledger.reserve(job_id, DAY)
             if self.store.copy(input_key(first.info.id), input_key(job_id)):
-                source = Source(reference, version=first.order.source.version, stored=True)
+                source = Source(reference, version=first.definition.source.version, stored=True)
                 return Staged(job_id, source, first.info.key)
         raise InvalidSpec("input: there is no such upload, or it has expired", "input")
 
@@ -119,9 +119,9 @@ class Desk:
             folder = str(Path(spec.output.to).expanduser().absolute())
             spec = replace(spec, output=replace(spec.output, to=folder))
         spec = replace(spec, input=staged.source.uri)
-        order = Order(LEDGER_VERSION, spec, staged.source, replies or {})
+        definition = JobDefinition(LEDGER_VERSION, spec, staged.source, replies or {})
         tenant, key = self.tenant or DEFAULT_TENANT, spec.key or staged.stem
-        job_id = self.ledger.accept(staged.job_id, order, tenant, batch, key)
+        job_id = self.ledger.accept(staged.job_id, definition, tenant, batch, key)
         if job_id != staged.job_id:
             self.discard(staged)
         return job_id
@@ -141,7 +141,7 @@ class Desk:
             self.discard(staged)
             raise
 
-    def record(self, job_id: str) -> Record:
+    def record(self, job_id: str) -> JobRecord:
         (record,) = self.ledger.records([job_id]) if _is_id(job_id) else [None]
         if record is None or not self._sees(record):
             raise JobNotFound(f"there is no job {job_id!r}")
@@ -165,7 +165,7 @@ class Desk:
         """The result of a job that has ended, in whatever way."""
         return self.result_of(self.record(job_id))
 
-    def result_of(self, record: Record) -> Result:
+    def result_of(self, record: JobRecord) -> Result:
         if not record.info.status.final:
             raise WrongState(f"job {record.info.id} is still {record.info.status}")
         if record.result_key is None:
@@ -197,7 +197,7 @@ class Desk:
         reply = record.info.deliveries.get(REPLY_KIND)
         if reply and reply.status != "delivered":  # its outbox entry is gone, but a task waits
             with contextlib.suppress(Exception):
-                send_reply(record.order.replies[REPLY_KIND], self.ledger.settings.redis_url)
+                send_reply(record.definition.replies[REPLY_KIND], self.ledger.settings.redis_url)
         with contextlib.suppress(Unavailable):  # a worker's sweep removes it later
             remove_stored(self.ledger, self.store, job_id)
             if at_rest:
@@ -215,7 +215,7 @@ class Desk:
         infos = self.infos([job_id for _, job_id in page[:limit]])
         return infos, page[limit - 1][0] if len(page) > limit else None
 
-    def walk(self, batch: str | None = None, status: Status | None = None) -> Iterator[Record]:
+    def walk(self, batch: str | None = None, status: Status | None = None) -> Iterator[JobRecord]:
         return filter(self._sees, self.ledger.walk(self._scope(batch), status))
 
     def counts(self, batch: str | None = None) -> dict[str, int]:
@@ -238,7 +238,7 @@ class Desk:
             retried += 1
         return retried
 
-    def _sees(self, record: Record) -> bool:
+    def _sees(self, record: JobRecord) -> bool:
         return self.tenant in (None, record.tenant)
 
     def _scope(self, batch: str | None) -> str:

@@ -22,15 +22,15 @@ class Abandoned(Exception):
     """Nobody waits for this batch any more."""
 
 
-class Ticket(NamedTuple, Generic[T]):
+class BatchItem(NamedTuple, Generic[T]):
     item: T
     future: concurrent.futures.Future[Any]
 
     @property
-    def open(self) -> bool:
+    def pending(self) -> bool:
         return not self.future.done()
 
-    def settle(self, result: Any) -> None:
+    def resolve(self, result: Any) -> None:
         with contextlib.suppress(concurrent.futures.InvalidStateError):  # cancelled meanwhile
             if isinstance(result, Exception):
                 self.future.set_exception(result)
@@ -38,9 +38,9 @@ class Ticket(NamedTuple, Generic[T]):
                 self.future.set_result(result)
 
 
-def check_wanted(tickets: list[Ticket[T]]) -> None:
+def check_wanted(entries: list[BatchItem[T]]) -> None:
     """Call between steps of long work, so that a cancelled job frees the device soon."""
-    if not any(ticket.open for ticket in tickets):
+    if not any(entry.pending for entry in entries):
         raise Abandoned
 
 
@@ -54,12 +54,12 @@ class Batcher(Generic[T, R]):
     def __init__(
         self,
         name: str,
-        run: Callable[[list[Ticket[T]]], None],
+        run: Callable[[list[BatchItem[T]]], None],
         limit: int,
         weigh: Callable[[T], int] = lambda _: 1,
     ) -> None:
         self.limit, self._run, self._weigh = limit, run, weigh
-        self._waiting: collections.deque[Ticket[T]] = collections.deque()
+        self._waiting: collections.deque[BatchItem[T]] = collections.deque()
         self._changed = threading.Condition()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
@@ -68,7 +68,7 @@ class Batcher(Generic[T, R]):
     async def submit(self, item: T) -> R:
         future: concurrent.futures.Future[R] = concurrent.futures.Future()
         with self._changed:
-            self._waiting.append(Ticket(item, future))
+            self._waiting.append(BatchItem(item, future))
             self._changed.notify()
         return await asyncio.wrap_future(future)
 
@@ -83,18 +83,18 @@ class Batcher(Generic[T, R]):
             while not self._closed:
                 self._attempt(self._next_batch())
 
-    def _next_batch(self) -> list[Ticket[T]]:
-        batch: list[Ticket[T]] = []
+    def _next_batch(self) -> list[BatchItem[T]]:
+        batch: list[BatchItem[T]] = []
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closed)
             room = self.limit
             while self._waiting and (not batch or self._weigh(self._waiting[0].item) <= room):
-                if (ticket := self._waiting.popleft()).open:
-                    batch.append(ticket)
-                    room -= self._weigh(ticket.item)
+                if (entry := self._waiting.popleft()).pending:
+                    batch.append(entry)
+                    room -= self._weigh(entry.item)
         return batch
 
-    def _attempt(self, batch: list[Ticket[T]]) -> None:
+    def _attempt(self, batch: list[BatchItem[T]]) -> None:
         try:
             if batch:
                 self._run(batch)
@@ -107,7 +107,7 @@ class Batcher(Generic[T, R]):
                 with self._changed:
                     self._waiting.extendleft(reversed(batch))
             elif len(batch) > 1:  # so that one bad item fails alone
-                for ticket in batch:
-                    self._attempt([ticket] if ticket.open else [])
+                for entry in batch:
+                    self._attempt([entry] if entry.pending else [])
             else:
-                batch[0].settle(error)
+                batch[0].resolve(error)

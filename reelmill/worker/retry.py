@@ -15,7 +15,7 @@ T = TypeVar("T")
 LONGEST_PAUSE = 5.0
 
 
-async def patiently(call: Callable[..., T], *arguments: Any) -> T:
+async def with_retries(call: Callable[..., T], *arguments: Any) -> T:
     """Make a blocking call on a thread, again and again while it raises `Unavailable`."""
     pause = 0.2
     while True:

@@ -18,7 +18,7 @@ import numpy as np
 from reelmill import codec
 from reelmill.tasks.errors import Unavailable
 from reelmill.tasks.storage.store import Store
-from reelmill.worker.retry import patiently
+from reelmill.worker.retry import with_retries
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -30,14 +30,14 @@ def digest(*facts: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()[:32]
 
 
-def seal(item: Any) -> bytes:
+def pack_item(item: Any) -> bytes:
     """Structs are stored as plain maps, so that no class name is part of the format."""
     body = codec.encode(_plain(item))
     array = np.frombuffer(body, np.uint8)
     return codec.encode({"version": KEPT_VERSION, "crc32": zlib.crc32(body), "body": array})
 
 
-def unseal(data: bytes, kind: type[T]) -> T:
+def unpack_item(data: bytes, kind: type[T]) -> T:
     """Raises `ValueError` if the item is damaged."""
     match codec.decode(data):
         case {"version": 1, "crc32": crc, "body": np.ndarray() as body} if (
@@ -56,7 +56,7 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
-class Shelf:
+class ItemStore:
     """Items under one folder of the store."""
 
     def __init__(self, store: Store, folder: str) -> None:
@@ -64,7 +64,7 @@ class Shelf:
 
     async def get(self, name: str, kind: type[T]) -> T | None:
         """None when the item is missing. A damaged one is removed, to be made again."""
-        return await patiently(self._read, self._folder + name, kind)
+        return await with_retries(self._read, self._folder + name, kind)
 
     async def put(self, name: str, item: Any) -> int:
         """Gives the bytes stored. An outage only loses the saving, and nothing is overwritten."""
@@ -76,12 +76,12 @@ class Shelf:
         if (data := self._store.get(key)) is None:
             return None
         try:
-            return unseal(data, kind)
+            return unpack_item(data, kind)
         except ValueError as error:
             log.warning("store.item_damaged", extra={"key": key, "reason": error})
             self._store.delete(key)
             return None
 
     def _write(self, key: str, item: Any) -> int:
-        data = seal(item)
+        data = pack_item(item)
         return len(data) if self._store.put(key, data) else 0

@@ -6,7 +6,7 @@ from transformers.video_utils import VideoMetadata
 
 from reelmill.tasks.spec import Sampling
 from reelmill.worker.engines.protocol import Request
-from reelmill.worker.models.protocol import Pruning, Shot
+from reelmill.worker.models.protocol import Frame, PruningOptions
 from tests.acceptance.conftest import VISION
 from tests.in_process import loaded
 from tests.needs import need_model, public_media
@@ -52,9 +52,11 @@ def test_unpruned_our_prompt_and_tokens_are_those_of_transformers(tmp_path):
     )
 
     with loaded(VISION, "vision", "transformers-cpu", tmp_path) as smol:
-        seen = smol.run(smol.model.see(np.array(chunk.pixels), Pruning(0.0, "embeddings")))
+        seen = smol.run(
+            smol.model.encode(np.array(chunk.pixels), PruningOptions(0.0, "embeddings"))
+        )
         prompt = smol.model.prompt(
-            list(map(Shot, chunk.times, seen.embeds.split(64))), 12, question
+            list(map(Frame, chunk.times, seen.embeds.split(64))), 12, question
         )
         done = smol.run(smol.model.engine.generate(Request(prompt, Sampling(), 12)))
     assert prompt.ids == ids[0].tolist()

@@ -17,7 +17,7 @@ from reelmill.tasks.errors import Unavailable
 from reelmill.tasks.ledger.ledger import Lease
 from reelmill.tasks.ledger.records import input_key, job_folder
 from reelmill.tasks.result import Error, Segment, Status
-from reelmill.tasks.service import Desk
+from reelmill.tasks.service import JobService
 from tests.needs import ROOT
 from tests.servers import wait_until
 
@@ -50,13 +50,13 @@ class StandIn:
     """Ends jobs as a worker would. An upload's text is its content; `bad` is unreadable."""
 
     def __init__(self, settings):
-        self.desk = Desk.open(settings)
+        self.service = JobService.open(settings)
 
     def finish(self, job_id, text=None):
-        if (record := self.desk.ledger.claim(job_id, "stand-in")) is None:
+        if (record := self.service.ledger.claim(job_id, "stand-in")) is None:
             return
         if text is None:
-            text = (self.desk.store.get(input_key(job_id)) or b"hello").decode(errors="replace")
+            text = (self.service.store.get(input_key(job_id)) or b"hello").decode(errors="replace")
         error = Error("unreadable_media", "This is no recording.") if text == "bad" else None
         result = replace(
             record.blank_result(),
@@ -69,19 +69,19 @@ class StandIn:
             error=error,
         )
         key = f"{job_folder(job_id)}result.{record.info.attempts}"
-        self.desk.store.put(key, result.to_msgpack())
-        self.desk.ledger.finish(Lease(job_id, record.info.attempts), key, error)
+        self.service.store.put(key, result.to_msgpack())
+        self.service.ledger.finish(Lease(job_id, record.info.attempts), key, error)
 
     def finish_all(self):
         with contextlib.suppress(Unavailable):
-            for record in self.desk.walk(status=Status.QUEUED):
+            for record in self.service.walk(status=Status.QUEUED):
                 self.finish(record.info.id)
 
     def working(self):
         return repeating(self.finish_all)
 
     def stored(self):
-        return [entry.key for entry in self.desk.store.entries("jobs/")]
+        return [entry.key for entry in self.service.store.entries("jobs/")]
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from reelmill.api.settings import ApiSettings
 from reelmill.cli import main
 from reelmill.tasks.errors import InvalidSettings
-from reelmill.tasks.service import Desk
+from reelmill.tasks.service import JobService
 from tests.api.rig import SECRET, URL, environment
 from tests.servers import Redis
 
@@ -55,7 +55,7 @@ def test_a_tenant_sees_nothing_of_another(start, worker):
         assert api.get(path, headers=BOB).json()["jobs"] == []
     assert api.post("/v1/jobs", json={"input": f"upload:{job_id}"}, headers=BOB).status_code == 422
     own = api.post("/v1/jobs", files={"file": b"y"}, headers=BOB | key).json()["id"]
-    assert [worker.desk.record(each).tenant for each in (job_id, own)] == ["ann", "bob"]
+    assert [worker.service.record(each).tenant for each in (job_id, own)] == ["ann", "bob"]
     assert len({api.get("/v1/webhook-secret", headers=each).text for each in (ANN, BOB)}) == 2
     monitor = {"Authorization": "Bearer all"}
     assert '"queued"} 1' in api.get("/metrics", headers=BOB).text
@@ -177,7 +177,7 @@ def test_a_crash_is_logged_without_signatures_and_not_shown(api, monkeypatch, ca
     def crash(_, address):
         raise RuntimeError(f"cannot pin {address}")
 
-    monkeypatch.setattr(Desk, "stage", crash)
+    monkeypatch.setattr(JobService, "stage", crash)
     response = api.post("/v1/jobs", json={"input": f"{URL}?Signature=hush"})
     assert (response.status_code, response.json()["error"]["code"]) == (500, "internal")
     (trace,) = [record.trace for record in caplog.records if record.msg == "request.crashed"]

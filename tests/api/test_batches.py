@@ -41,7 +41,7 @@ def test_repeating_a_batch_with_its_key_adds_only_what_did_not_fit(start, worker
     worker.finish_all()
     second = post()
     assert (second["id"], second["jobs"][:2]) == (first["id"], first["jobs"][:2])
-    assert sum(worker.desk.counts(first["id"]).values()) == 3
+    assert sum(worker.service.counts(first["id"]).values()) == 3
 
 
 def test_a_batch_without_one_good_spec_is_refused(api):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from reelmill.tasks.ledger.fleet import Presence
+from reelmill.tasks.ledger.fleet import WorkerReporter
 from reelmill.tasks.ledger.ledger import Lease
 from reelmill.tasks.ledger.records import job_folder
 from reelmill.tasks.result import Models, Segment, Usage
@@ -48,12 +48,12 @@ def upload(api, name, content=b"words", **options):
 
 
 def succeed(worker, job_id, **fields):
-    record = worker.desk.ledger.claim(job_id, "stand-in")
+    record = worker.service.ledger.claim(job_id, "stand-in")
     result = replace(
         record.blank_result(), status="succeeded", finished_at=datetime.now(UTC), **fields
     )
-    worker.desk.store.put(key := f"{job_folder(job_id)}result", result.to_msgpack())
-    worker.desk.ledger.finish(Lease(job_id, record.attempt), key)
+    worker.service.store.put(key := f"{job_folder(job_id)}result", result.to_msgpack())
+    worker.service.ledger.finish(Lease(job_id, record.attempt), key)
 
 
 def drop(page, path, question, button):
@@ -85,8 +85,8 @@ def test_a_dropped_video_gets_its_answer_notes_and_dimmed_frames(page, start, wo
         page.get_by_role("button", name="Sign in").click()
         page.get_by_text(words).wait_for()
     job_id = drop(page, VIDEO, "What grew?", "Ask")
-    record = worker.desk.record(job_id)
-    assert (record.tenant, record.order.spec.artifacts) == ("ann", ("mask", "times"))
+    record = worker.service.record(job_id)
+    assert (record.tenant, record.definition.spec.artifacts) == ("ann", ("mask", "times"))
     succeed(
         worker,
         job_id,
@@ -119,7 +119,7 @@ def test_a_dropped_video_gets_its_answer_notes_and_dimmed_frames(page, start, wo
     page.get_by_label("Question").fill("And then?")
     page.get_by_role("button", name="Ask").click()
     page.get_by_text("Waiting for a worker").wait_for()
-    assert worker.desk.info(page.url.rpartition("/")[2]).input.uri == f"upload:{job_id}"
+    assert worker.service.info(page.url.rpartition("/")[2]).input.uri == f"upload:{job_id}"
     page.get_by_role("button", name="Sign out").click()
     page.get_by_label("API token").wait_for()
 
@@ -127,7 +127,7 @@ def test_a_dropped_video_gets_its_answer_notes_and_dimmed_frames(page, start, wo
 def test_a_question_about_sound_asks_for_no_picture_and_a_refusal_shows(page, start, worker):
     api = start(max_queued=1)
     page.goto(str(api.base_url))
-    assert worker.desk.record(drop(page, SOUND, "Who?", "Ask")).order.spec.artifacts == ()
+    assert worker.service.record(drop(page, SOUND, "Who?", "Ask")).definition.spec.artifacts == ()
     page.locator("audio").wait_for()
     page.go_back()
     page.set_input_files("input[type=file]", SOUND)
@@ -139,9 +139,9 @@ def test_the_overview_is_live_and_filters_pages_cancels_and_retries(page, api, w
     ids = [upload(api, f"talk-{number}.mp3") for number in range(26)]
     page.goto(str(api.base_url))
     page.get_by_text("no worker takes these").wait_for()
-    presence = Presence(worker.desk.ledger, "gpu-1:7", lambda: 3)
-    presence.join({"transcribe"}, Models("whisper"), "cuda")
-    presence.report()
+    reporter = WorkerReporter(worker.service.ledger, "gpu-1:7", lambda: 3)
+    reporter.join({"transcribe"}, Models("whisper"), "cuda")
+    reporter.report()
     worker.finish(ids[-1], "bad")
     page.get_by_text("3 running").wait_for()
     page.get_by_text("unreadable_media").wait_for()
@@ -153,7 +153,7 @@ def test_the_overview_is_live_and_filters_pages_cancels_and_retries(page, api, w
     page.get_by_role("link", name="talk-25").wait_for()
     page.get_by_role("button", name="Retry").click()
     page.get_by_text("No failed jobs.").wait_for()
-    assert worker.desk.statuses([ids[0], ids[-1]]) == ["cancelled", "queued"]
+    assert worker.service.statuses([ids[0], ids[-1]]) == ["cancelled", "queued"]
 
 
 def test_names_and_transcripts_stay_text_and_fit_a_phone(page, api, worker):

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from reelmill import Client, Output, Result, Segment
-from reelmill.tasks.delivery.outbox import THREADS, Courier, copy_to_output
+from reelmill.tasks.delivery.outbox import THREADS, OutboxDispatcher, copy_to_output
 from reelmill.tasks.delivery.webhooks import event_of, tenant_secret
 from reelmill.tasks.result import Input
-from reelmill.tasks.service import Desk
+from reelmill.tasks.service import JobService
 from reelmill.tasks.storage.store import open_store
 from tests.api.rig import GOLDEN, SECRET, receiver, repeating
 from tests.servers import wait_until
@@ -37,16 +37,16 @@ def client(settings):
 
 
 @pytest.fixture
-def courier(settings):
+def dispatcher(settings):
     @contextlib.contextmanager
-    def courier(**changes):
+    def dispatcher(**changes):
         changes = {"webhook_secret": SECRET, "allow_networks": "127.0.0.1/32", **changes}
-        desk = Desk.open(replace(settings, **changes))
-        courier = Courier(desk.ledger, desk.store)
-        with contextlib.closing(courier), repeating(courier.deliver_due):
+        service = JobService.open(replace(settings, **changes))
+        dispatcher = OutboxDispatcher(service.ledger, service.store)
+        with contextlib.closing(dispatcher), repeating(dispatcher.deliver_due):
             yield
 
-    return courier
+    return dispatcher
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -86,9 +86,9 @@ def test_jobs_that_race_for_a_name_keep_their_formats_together(tmp_path):
     assert all(a.read_text().strip() == json.loads(b.read_text())["id"] for a, b in pairs)
 
 
-def test_a_failed_job_leaves_an_error_file_until_a_retry_succeeds(to, client, worker, courier):
+def test_a_failed_job_leaves_an_error_file_until_a_retry_succeeds(to, client, worker, dispatcher):
     job = client.submit(b"x", key="a", output={"to": to})
-    with courier():
+    with dispatcher():
         worker.finish(job.id, "bad")
         state(job, "output")
         assert json.loads(files(to)["a.error.json"])["error"]["code"] == "unreadable_media"
@@ -98,9 +98,9 @@ def test_a_failed_job_leaves_an_error_file_until_a_retry_succeeds(to, client, wo
     assert set(files(to)) == {"a.json", "a.msgpack"}
 
 
-def test_the_webhook_waits_for_a_copy_that_is_retried(client, worker, courier, tmp_path):
+def test_the_webhook_waits_for_a_copy_that_is_retried(client, worker, dispatcher, tmp_path):
     (blocked := tmp_path / "out").write_text("a file where the folder should be")
-    with receiver() as server, courier():
+    with receiver() as server, dispatcher():
         job = client.submit(b"x", key="a", output={"to": blocked}, webhook=server.url)
         worker.finish(job.id)
         assert "cannot be used" in state(job, "output", lambda d: d.tries >= 2).error
@@ -110,15 +110,15 @@ def test_the_webhook_waits_for_a_copy_that_is_retried(client, worker, courier, t
     assert (blocked / "a.json").exists()
 
 
-def test_a_webhook_is_signed_and_retried_across_a_restart(client, worker, courier, caplog):
+def test_a_webhook_is_signed_and_retried_across_a_restart(client, worker, dispatcher, caplog):
     statuses = iter([500, 204])
     with receiver(lambda _: next(statuses)) as server:
         job = client.submit("grüß".encode(), webhook=f"{server.url}/hush?key=hush")
         assert job.info().deliveries["webhook"].status == "waiting"
         worker.finish(job.id)
-        with courier():
+        with dispatcher():
             failed = state(job, "webhook", lambda delivery: delivery.tries)
-        with courier():
+        with dispatcher():
             assert state(job, "webhook").status == "delivered"
     assert failed.error == "the receiver answered 500"
     first, second = server.requests
@@ -133,12 +133,12 @@ def test_a_webhook_is_signed_and_retried_across_a_restart(client, worker, courie
     assert "hush" not in str(line)
 
 
-def test_a_delivery_that_a_dead_worker_took_is_made_by_another(client, worker, courier):
+def test_a_delivery_that_a_dead_worker_took_is_made_by_another(client, worker, dispatcher):
     with receiver() as server:
         job = client.submit(b"x", webhook=server.url)
         job.cancel()
-        assert len(worker.desk.ledger.due_deliveries("webhook", 0.3, 9)) == 1
-        with courier():
+        assert len(worker.service.ledger.due_deliveries("webhook", 0.3, 9)) == 1
+        with dispatcher():
             state(job, "webhook")
     assert [json.loads(each.body)["type"] for each in server.requests] == ["job.cancelled"]
 
@@ -154,9 +154,9 @@ def test_a_delivery_that_a_dead_worker_took_is_made_by_another(client, worker, c
     ],
 )
 def test_the_job_shows_why_its_webhook_is_not_delivered(
-    changes, answer, status, error, requests, client, worker, courier
+    changes, answer, status, error, requests, client, worker, dispatcher
 ):
-    with receiver(lambda _: answer) as server, courier(**changes):
+    with receiver(lambda _: answer) as server, dispatcher(**changes):
         job = client.submit(b"x", webhook=server.url)
         worker.finish(job.id)
         delivery = state(job, "webhook", lambda delivery: delivery.tries)
@@ -164,14 +164,14 @@ def test_the_job_shows_why_its_webhook_is_not_delivered(
     assert error in delivery.error
 
 
-def test_a_receiver_that_hangs_holds_up_no_other(client, worker, courier):
+def test_a_receiver_that_hangs_holds_up_no_other(client, worker, dispatcher):
     release = threading.Event()
     with receiver(lambda _: release.wait(60) and 204) as slow, receiver() as quick:
         stuck = client.submit_many([b"x"] * (THREADS["webhook"] + 8), webhook=slow.url)
         stuck.cancel()
         job = client.submit(b"x", webhook=quick.url)
         worker.finish(job.id)
-        with courier():
+        with dispatcher():
             assert state(job, "webhook").status == "delivered"
             assert {each.info().deliveries["webhook"].tries for each in stuck} == {0}
             release.set()

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from reelmill import Client
 from reelmill.tasks.errors import Unavailable
 from reelmill.tasks.ledger import fleet as fleet_module
-from reelmill.tasks.ledger.fleet import Fleet, Presence
+from reelmill.tasks.ledger.fleet import Fleet, WorkerReporter
 from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.result import Models, Usage
 from tests.api.rig import URL
@@ -95,38 +95,38 @@ def test_endings_that_no_worker_saw_count_once(api, settings, monkeypatch):
 
 @pytest.mark.parametrize("arrived", [False, True])
 def test_a_report_without_a_reply_counts_exactly_once(api, worker, monkeypatch, arrived):
-    blank = worker.desk.record(submit(api, prompt="Who?", start=10, end=40)).blank_result()
+    blank = worker.service.record(submit(api, prompt="Who?", start=10, end=40)).blank_result()
     usage = Usage(visual_tokens=100, visual_tokens_kept=30)
     result = replace(blank, status="succeeded", duration=60.0, usage=usage)
-    presence, tally = Presence(worker.desk.ledger, "w", lambda: 0), Fleet.tally
+    reporter, tally = WorkerReporter(worker.service.ledger, "w", lambda: 0), Fleet.tally
 
     def unanswered(*arguments):
         if arrived:
             tally(*arguments)
         raise Unavailable
 
-    presence.count(result)
+    reporter.count(result)
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
         patch.setattr(Fleet, "tally", unanswered)
-        presence.report()
-    presence.count(result)
-    presence.leave()
+        reporter.report()
+    reporter.count(result)
+    reporter.leave()
     figures = scrape(api)
     assert figures["visual_tokens_pruned_total"] == 140
     assert figures["media_seconds_total ask"] == 60
 
 
 def test_a_silent_worker_runs_out_and_its_model_folder_is_not_shown(api, settings):
-    presence = Presence(Ledger(replace(settings, lease_seconds=1)), "w", lambda: 0)
-    presence.join({"ask"}, Models("/srv/models/mine", "org/name"), "cuda")
-    presence.report()
+    reporter = WorkerReporter(Ledger(replace(settings, lease_seconds=1)), "w", lambda: 0)
+    reporter.join({"ask"}, Models("/srv/models/mine", "org/name"), "cuda")
+    reporter.report()
     (seen,) = api.get("/v1/fleet").json()["workers"]
     assert seen["models"] == {"speech": "mine", "vision": "org/name"}
     wait_until(lambda: not api.get("/v1/fleet").json()["workers"], 5)
 
 
 def test_what_version_1_stored_is_read(api, worker):
-    redis, prefix = worker.desk.ledger.redis, worker.desk.ledger.prefix
+    redis, prefix = worker.service.ledger.redis, worker.service.ledger.prefix
     stored = (
         '{"version":1,"name":"gpu-1:7","release":"0.1.0","tasks":["ask"],"device":"cuda",'
         '"models":{"speech":"a","vision":"b"},"running":3,"started_at":"2026-01-01T00:00:00Z"}'

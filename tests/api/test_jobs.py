@@ -30,7 +30,7 @@ def test_an_accepted_job_is_in_the_ledger(api, worker):
     response = api.post("/v1/jobs", json={"input": URL, "priority": 3})
     job_id = response.json()["id"]
     assert (response.status_code, response.json()["status"]) == (202, "queued")
-    assert worker.desk.info(job_id).priority == 3
+    assert worker.service.info(job_id).priority == 3
     assert api.get(response.headers["Location"]).json()["key"] == "talk"
 
 
@@ -132,7 +132,7 @@ def test_an_upload_reaches_the_store_whole_and_goes_with_its_job(place, start, s
     assert api.delete(f"/v1/jobs/{job_id}").status_code == 204
     assert api.get(f"/v1/jobs/{job_id}").status_code == 404
     assert worker.stored() == [input_key(second)]
-    assert worker.desk.store.get(input_key(second)) == content
+    assert worker.service.store.get(input_key(second)) == content
 
 
 def test_a_refused_upload_leaves_nothing(start, worker):
@@ -163,7 +163,7 @@ def test_an_upload_is_written_as_it_comes_and_removed_if_it_breaks_off(ending, s
             b"Content-Type: multipart/form-data; boundary=b\r\n\r\n"
             b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\n' + bytes(3 << 20)
         )
-        wait_until(lambda: sum(e.size for e in worker.desk.store.entries("jobs/")) >= 2 << 20)
+        wait_until(lambda: sum(e.size for e in worker.service.store.entries("jobs/")) >= 2 << 20)
         if ending == "stalls":
             assert connection.recv(12) == b"HTTP/1.1 408"
     wait_until(lambda: worker.stored() == [])
@@ -225,7 +225,7 @@ def test_jobs_are_listed_in_pages_and_counted(api, worker):
 
 
 def test_events_follow_a_job_to_its_end(api, worker):
-    job_id, ledger = submit(api), worker.desk.ledger
+    job_id, ledger = submit(api), worker.service.ledger
     with api.stream("GET", f"/v1/jobs/{job_id}/events") as response:
         events = (json.loads(line[5:]) for line in response.iter_lines() if line[:5] == "data:")
         assert next(events)["status"] == "queued"

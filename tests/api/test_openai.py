@@ -34,7 +34,7 @@ def test_the_official_client_reads_each_format(transcribe, worker):
 def test_its_options_reach_the_job(transcribe, worker):
     with worker.working():
         answer = transcribe(language="de", prompt="Zoë, Reelmill", temperature=0.25)
-    spec = worker.desk.record(answer._request_id).order.spec
+    spec = worker.service.record(answer._request_id).definition.spec
     assert (spec.task, spec.language, spec.hints) == ("transcribe", "de", ("Zoë, Reelmill",))
     assert spec.sampling.temperature == 0.25
 
@@ -59,10 +59,10 @@ def test_a_bad_file_is_an_error_and_is_tried_once(transcribe, worker):
     with worker.working(), pytest.raises(openai.BadRequestError) as raised:
         transcribe(b"bad")
     assert raised.value.code == "unreadable_media"
-    assert sum(worker.desk.counts().values()) == 1
+    assert sum(worker.service.counts().values()) == 1
 
 
 def test_a_caller_that_gives_up_cancels_its_job(transcribe, worker):
     with pytest.raises(openai.APITimeoutError):
         transcribe(client={"timeout": 1, "max_retries": 0})
-    assert wait_until(lambda: worker.desk.counts()["cancelled"]) == 1
+    assert wait_until(lambda: worker.service.counts()["cancelled"]) == 1

@@ -75,11 +75,11 @@ def test_a_ticket_opens_one_input_for_a_while_and_nothing_else(start, monkeypatc
 
 def test_pruning_is_spread_over_the_whole_video(api, worker):
     job = upload(api)
-    record = worker.desk.ledger.claim(job.rpartition("/")[2], "w")
+    record = worker.service.ledger.claim(job.rpartition("/")[2], "w")
     artifacts = {"mask": np.eye(9, dtype=bool), "times": [n / 2 for n in range(9)]}
     result = replace(record.blank_result(), status="succeeded", artifacts=artifacts)
-    worker.desk.store.put("result", result.to_msgpack())
-    worker.desk.ledger.finish(Lease(record.info.id, record.attempt), "result")
+    worker.service.store.put("result", result.to_msgpack())
+    worker.service.ledger.finish(Lease(record.info.id, record.attempt), "result")
     assert api.get(f"{job}/pruning?limit=3").json() == {
         "side": 3,
         "frames_sampled": 9,

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from reelmill.tasks.ledger.records import Source, new_id
 from reelmill.tasks.result import Status
-from reelmill.tasks.retry import Patience
-from reelmill.tasks.service import Desk, Staged
+from reelmill.tasks.retry import Retrier
+from reelmill.tasks.service import JobService, Staged
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import parse_spec
 from reelmill.tasks.storage.pinning import pin_object
@@ -44,13 +44,13 @@ class Storm(contextlib.ExitStack):
     def __init__(self, folder, s3, root, seed, without=None):
         super().__init__()
         self.folder, self.s3, self.root, self.random = folder, s3, root, random.Random(seed)
-        self.files, self.patiently = open_store(root), Patience(180, tell=lambda _: None)
+        self.files, self.with_retries = open_store(root), Retrier(180, tell=lambda _: None)
         self.redis, self.promises = Redis(folder, *DURABLE), {}
         self.settings = Settings(
             home=str(folder), redis_url=self.redis.url, store=f"{root}/store", lease_seconds=LEASE,
             max_attempts=50, max_queued=300,
         )  # fmt: skip
-        self.desk = Desk.open(self.settings)
+        self.service = JobService.open(self.settings)
         rigged = {
             "module": "tests.chaos.unguarded",
             "environment": {"REELMILL_TEST_WITHOUT": without},
@@ -86,14 +86,14 @@ class Storm(contextlib.ExitStack):
             process.kill()
         stories = checker.stories_in(self.folder)
         violations = checker.check(
-            self.promises, stories, lambda k: self.patiently(self.files.get, k)
+            self.promises, stories, lambda k: self.with_retries(self.files.get, k)
         )
         endings = collections.Counter(story.status for story in stories.values())
         return Outcome(violations, endings, sum(story.attempts > 1 for story in stories.values()))
 
     def store_recording(self, number):
         data = self.random.randbytes(2000)
-        self.patiently(self.files.put, f"in/{number}", data, replace=True)
+        self.with_retries(self.files.put, f"in/{number}", data, replace=True)
         return data, pin_object(f"{self.root}/in/{number}")
 
     def submit(self, number, recordings):
@@ -105,16 +105,20 @@ class Storm(contextlib.ExitStack):
             gone = f"{self.root}/in/gone"
             staged, text = staged._replace(source=Source(gone, gone)), None
         elif kind < 0.05:
-            staged = self.patiently(lambda: self.desk.stage_stream(io.BytesIO(data), str(number)))
+            staged = self.with_retries(
+                lambda: self.service.stage_stream(io.BytesIO(data), str(number))
+            )
         seconds = 1.5 * LEASE if self.random.random() < 0.02 else self.random.uniform(0, 0.4)
         metadata = {"number": number, "fake": {"seconds": seconds}}
         output = {"to": f"{self.root}/out", "formats": ["msgpack"]} if kind > 0.9 else None
         fields = {"metadata": metadata, "output": output, "priority": self.random.randrange(4)}
-        job_id = self.patiently(self.desk.accept, parse_spec({"input": "any", **fields}), staged)
+        job_id = self.with_retries(
+            self.service.accept, parse_spec({"input": "any", **fields}), staged
+        )
         self.promises[job_id] = checker.Promise(metadata, text, output and f"out/{number}.msgpack")
 
     def running(self):
-        return self.patiently(lambda: list(self.desk.walk(status=Status.RUNNING)))
+        return self.with_retries(lambda: list(self.service.walk(status=Status.RUNNING)))
 
     def await_work_on(self, worker):
         deadline = time.monotonic() + LEASE
@@ -140,7 +144,7 @@ class Storm(contextlib.ExitStack):
         s3.kill()
         time.sleep(length)
         s3.start()
-        self.patiently(self.files.put, "back", b"it takes writes again", replace=True)
+        self.with_retries(self.files.put, "back", b"it takes writes again", replace=True)
 
     def freeze_s3(self, s3, length):
         _freeze(s3.process, LEASE * (1 + length))
@@ -151,12 +155,12 @@ class Storm(contextlib.ExitStack):
             while job_id not in self.promises:  # accepted a moment ago
                 time.sleep(0.01)
             self.promises[job_id].cancelled = True
-            self.patiently(self.desk.ledger.cancel, job_id)
+            self.with_retries(self.service.ledger.cancel, job_id)
 
     def await_calm(self, stall_seconds):
-        ledger, fewest, since = self.desk.ledger, float("inf"), time.monotonic()
+        ledger, fewest, since = self.service.ledger, float("inf"), time.monotonic()
         while fewest and time.monotonic() - since < stall_seconds:
-            counts = self.patiently(ledger.counts)
+            counts = self.with_retries(ledger.counts)
             left = counts["queued"] + counts["running"]
             left += ledger.redis.zcard(f"{ledger.prefix}outbox:output")
             if left < fewest:

@@ -14,7 +14,7 @@ from celery import chord
 
 import reelmill
 from reelmill.tasks.delivery.celery_reply import send_reply
-from reelmill.tasks.delivery.outbox import Courier
+from reelmill.tasks.delivery.outbox import OutboxDispatcher
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.settings import Settings
 from tests.api.rig import GOLDEN, URL, StandIn, environment, repeating, serving
@@ -29,10 +29,14 @@ def user(request, redis_server, tmp_path_factory):
     app = celery.Celery(broker=broker, backend=broker, set_as_current=False)
     app.conf.task_default_queue = queue = new_id()
     worker = StandIn(settings)
-    courier = Courier(worker.desk.ledger, worker.desk.store)
+    dispatcher = OutboxDispatcher(worker.service.ledger, worker.service.store)
     command = [sys.executable, "-m", "celery", "-A", "tests.client.users_app", "worker"]
     command += ["--concurrency", "1", "--without-mingle", "--without-gossip", "-n", queue]
-    with serving(settings) as api, contextlib.closing(courier), repeating(courier.deliver_due):
+    with (
+        serving(settings) as api,
+        contextlib.closing(dispatcher),
+        repeating(dispatcher.deliver_due),
+    ):
         variables = environment(settings, BROKER=broker, QUEUE=queue, API=api)
         process = subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL)
         try:
@@ -49,7 +53,7 @@ def user(request, redis_server, tmp_path_factory):
 
 def queued(user, count):
     def records():
-        found = list(user.worker.desk.walk(status="queued"))
+        found = list(user.worker.service.walk(status="queued"))
         return len(found) == count and found
 
     return sorted(wait_until(records, 60), key=lambda record: record.info.key)
@@ -65,13 +69,13 @@ def test_a_chain_goes_on_once_with_a_dict_and_holds_no_worker(user):
     pending = chain.delay()
     (record,) = queued(user, 1)
     settle(user)
-    assert (record.order.spec.language, pending.ready()) == ("de", False)
-    reply = record.order.replies["celery"]
+    assert (record.definition.spec.language, pending.ready()) == ("de", False)
+    reply = record.definition.replies["celery"]
     assert (reply["broker"] is None) == user.shares
     assert reply.keys() == json.loads((GOLDEN / "celery_reply_v1.json").read_text()).keys()
     user.worker.finish(record.info.id, "guten Tag")
     assert pending.get(30) == "guten Tag"
-    send_reply(reply, user.worker.desk.ledger.settings.redis_url)
+    send_reply(reply, user.worker.service.ledger.settings.redis_url)
     settle(user)
     settle(user)
     assert user.redis.get(f"runs:{record.info.id}") == "1"
@@ -91,9 +95,9 @@ def test_link_error_fires(user, code):
     pending = chain.apply_async(link_error=user.s("alarm"))
     job_id = queued(user, 1)[0].info.id
     if code == "cancelled":
-        user.worker.desk.cancel(job_id)
+        user.worker.service.cancel(job_id)
     elif code == "deleted":
-        user.worker.desk.delete(job_id)
+        user.worker.service.delete(job_id)
     else:
         user.worker.finish(job_id, "bad")
     with pytest.raises(reelmill.TaskFailed, match=code):

@@ -51,9 +51,9 @@ def test_every_kind_of_input_arrives(client, worker):
         (opened, b"this"),
         (Pipe(b"p"), b"p"),
     ]:
-        assert worker.desk.store.get(input_key(client.submit(given).id)) == content
+        assert worker.service.store.get(input_key(client.submit(given).id)) == content
     samples = client.submit(np.zeros(160, np.float32), sample_rate=16000)
-    assert worker.desk.store.get(input_key(samples.id)).startswith(b"RIFF")
+    assert worker.service.store.get(input_key(samples.id)).startswith(b"RIFF")
     assert client.submit(JobSpec(URL, priority=3)).info().priority == 3
     with pytest.raises(reelmill.InvalidSpec, match="binary"):
         client.submit(io.StringIO("text"))
@@ -129,7 +129,7 @@ def test_submit_many_waits_on_a_full_queue_and_sends_each_stream_whole(way, work
         target=lambda: batches.append(client.submit_many(inputs)), daemon=True
     )
     thread.start()
-    wait_until(lambda: worker.desk.counts()["queued"])
+    wait_until(lambda: worker.service.counts()["queued"])
     thread.join(0.3)
     assert thread.is_alive()
     with worker.working():

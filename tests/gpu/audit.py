@@ -9,7 +9,7 @@ import os
 import torch
 
 from reelmill.kernels.penalties import penalise
-from reelmill.worker.engines.vllm_processors import BatchProcessor, Orders
+from reelmill.worker.engines.vllm_processors import BatchProcessor, ProcessorOptions
 
 
 def record(**facts):
@@ -20,10 +20,10 @@ def record(**facts):
 class AuditedProcessor(BatchProcessor):
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.orders, self.steps = {}, 0
+        self.options, self.steps = {}, 0
 
     def add_request(self, slot, params):
-        self.orders[slot] = Orders.of(params)
+        self.options[slot] = ProcessorOptions.of(params)
         return super().add_request(slot, params)
 
     def apply(self, logits, ctx):
@@ -36,7 +36,7 @@ class AuditedProcessor(BatchProcessor):
         for row, slot in enumerate(ctx.expanded_idx_mapping.tolist()):
             first = int(self.requests.prompt_len.np[slot])
             output = self.requests.all_token_ids.gpu[slot, first : positions[row] + 1].tolist()
-            penalise(expected[row], self.orders[slot].penalties, self.orders[slot].seen, output)
+            penalise(expected[row], self.options[slot].penalties, self.options[slot].seen, output)
         matches = torch.allclose(logits, expected, rtol=1e-6, atol=1e-5)
         changed = int((logits != before).sum())
         record(

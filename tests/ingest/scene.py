@@ -11,27 +11,27 @@ from reelmill.ingest.watcher import Watcher
 from reelmill.tasks.ledger.ledger import Lease
 from reelmill.tasks.ledger.records import job_folder
 from reelmill.tasks.result import Error, Segment, Status
-from reelmill.tasks.service import Desk
+from reelmill.tasks.service import JobService
 from reelmill.tasks.storage.store import open_store
 
 TRANSCRIPT = [".json", ".msgpack", ".srt", ".txt", ".vtt"]
 
 
-def finish(desk, job_id, text="hello", error=None):
-    record = desk.ledger.claim(job_id, "stand-in")
+def finish(service, job_id, text="hello", error=None):
+    record = service.ledger.claim(job_id, "stand-in")
     lease, key = Lease(job_id, record.attempt), None
     if error is None:
         segments = [Segment(0, 1, text)]
         result = replace(record.blank_result(), status="succeeded", text=text, segments=segments)
-        desk.store.put(key := f"{job_folder(job_id)}{lease.attempt}", result.to_msgpack())
-    assert desk.ledger.finish(lease, key, error and Error(error, "It went wrong."))
+        service.store.put(key := f"{job_folder(job_id)}{lease.attempt}", result.to_msgpack())
+    assert service.ledger.finish(lease, key, error and Error(error, "It went wrong."))
 
 
-def work(desk, text="hello", error=None):
+def work(service, text="hello", error=None):
     """Ends every waiting job, and gives their records."""
-    records = list(desk.walk(status=Status.QUEUED))
+    records = list(service.walk(status=Status.QUEUED))
     for record in records:
-        finish(desk, record.info.id, text, error)
+        finish(service, record.info.id, text, error)
     return records
 
 
@@ -43,12 +43,12 @@ def start(settings, *arguments, **options):
 class Scene:
     def __init__(self, settings, root):
         self.settings, self.root = settings, root
-        self.desk, self.files = Desk.open(settings), open_store(root)
+        self.service, self.files = JobService.open(settings), open_store(root)
         self.folder, self.to = f"{root}/in/", f"{root}/out/"
 
     def watcher(self, options=None, **more):
         more = {"settle_seconds": 0, "outage_seconds": 20} | more
-        return Watcher(self.desk, self.folder, self.to, options or {}, **more)
+        return Watcher(self.service, self.folder, self.to, options or {}, **more)
 
     def drop(self, key, data=b"sound"):
         self.files.put(f"in/{key}", data, replace=True)
@@ -59,12 +59,12 @@ class Scene:
     def cycle(self, options=None, **outcome):
         """Each step is a fresh watcher's, as after a restart."""
         self.scan(options)
-        records = work(self.desk, **outcome)
+        records = work(self.service, **outcome)
         self.watcher(options).deliver()
         return records
 
     def jobs(self):
-        return list(self.desk.walk())
+        return list(self.service.walk())
 
     def outputs(self):
         keys = (entry.key.removeprefix("out/") for entry in self.files.entries("out/"))

@@ -38,7 +38,7 @@ def test_a_prefix_is_one_batch_of_pinned_jobs(archive, reelmill, listings):
     jobs = archive.jobs()
     assert call.stdout.split() == [job.info.id for job in jobs]
     assert [job.info.key for job in jobs] == ["a b+", "a", "a_1", "d", "e"]
-    assert all(job.order.source == pin_object(job.info.input.uri) for job in jobs)
+    assert all(job.definition.source == pin_object(job.info.input.uri) for job in jobs)
     (batch,) = {job.info.batch for job in jobs}
     assert f"batch {batch}: 5 jobs" in call.stderr
 
@@ -60,7 +60,7 @@ def test_a_killed_backfill_resumes_into_its_batch(archive, reelmill):
     with start(replace(archive.settings, max_queued=2), "submit", archive.folder) as first:
         try:
             wait_until(lambda: len(archive.jobs()) == 2)
-            finish(archive.desk, archive.jobs()[0].info.id)
+            finish(archive.service, archive.jobs()[0].info.id)
             wait_until(lambda: len(archive.jobs()) == 3)
             assert first.poll() is None
         finally:
@@ -73,7 +73,7 @@ def test_a_killed_backfill_resumes_into_its_batch(archive, reelmill):
 
 def test_a_crash_right_after_an_accept_gives_no_duplicate(archive, reelmill):
     before = reelmill("submit", archive.folder).stdout
-    ledger = archive.desk.ledger
+    ledger = archive.service.ledger
     record = f"{ledger.prefix}batch:{archive.jobs()[0].info.batch}"
     ledger.redis.hdel(record, *(n for n in ledger.redis.hkeys(record) if n.startswith("input:")))
     assert reelmill("submit", archive.folder, "--priority", 0).stdout == before
@@ -83,7 +83,7 @@ def test_only_new_versions_are_added_even_after_jobs_expire(archive, reelmill, t
     (tmp_path / "f.wav").write_bytes(b"local")
     call = ["submit", archive.folder, tmp_path / "f.wav"]
     first = reelmill(*call).stdout.split()
-    archive.desk.delete(first[0])
+    archive.service.delete(first[0])
     archive.drop("e.wav", b"another take")
     second = reelmill(*call).stdout.split()
     assert len(second) == 5
@@ -93,7 +93,7 @@ def test_only_new_versions_are_added_even_after_jobs_expire(archive, reelmill, t
 
 def test_waiting_joins_the_same_jobs(archive, reelmill):
     ids = reelmill("submit", archive.folder).stdout.split()
-    work(archive.desk)
+    work(archive.service)
     call = reelmill("submit", archive.folder, "--wait", "--format", "json")
     assert [json.loads(line)["id"] for line in call.stdout.splitlines()] == ids
 
@@ -115,9 +115,9 @@ def test_a_wrong_prefix_says_why(archive, reelmill, arguments, words):
 @pytest.mark.parametrize("place", ["local", "on_moto"])
 def test_an_export_holds_every_job_once_in_order(archive, reelmill, request, place):
     ids, scene = reelmill("submit", archive.folder).stdout.split(), request.getfixturevalue(place)
-    finish(archive.desk, ids[1], error="no_audio")
-    archive.desk.cancel(ids[2])
-    work(archive.desk, "two\nlines")
+    finish(archive.service, ids[1], error="no_audio")
+    archive.service.cancel(ids[2])
+    work(archive.service, "two\nlines")
     batch = archive.jobs()[0].info.batch
     for size, lengths in [(1, [1] * 5), (2, [2, 2, 1])]:
         call = reelmill("export", batch, "--to", scene.to, "--shard-size", size)
@@ -134,13 +134,13 @@ def test_an_export_holds_every_job_once_in_order(archive, reelmill, request, pla
 def test_an_export_is_never_silently_short(archive, reelmill, tmp_path):
     ids = reelmill("submit", archive.folder).stdout.split()
     export = ["export", archive.jobs()[0].info.batch, "--to", tmp_path / "out"]
-    finish(archive.desk, ids[0])
+    finish(archive.service, ids[0])
     refused = reelmill(*export)
     assert refused.exit_code == 1 and "4 jobs have not ended" in refused.stderr
     assert "exported 1 of 5" in reelmill(*export, "--partial").stderr
-    archive.desk.delete(ids[1])
+    archive.service.delete(ids[1])
     with start(archive.settings, *export, "--wait", stderr=subprocess.PIPE, text=True) as process:
-        work(archive.desk)
+        work(archive.service)
         log = process.communicate(timeout=60)[1]
     assert "exported 4 of 5" in log and "1 jobs of this batch have expired" in log
     assert "there is no batch" in reelmill("export", ids[0], "--to", tmp_path).stderr

@@ -84,7 +84,7 @@ def test_a_job_waits_for_its_outputs_and_its_record_outlives_it(local):
     ledger = Ledger(replace(local.settings, keep_seconds=0.0001))
     local.drop("a.wav")
     local.scan()
-    work(local.desk)
+    work(local.service)
     assert ledger.expire() == 0
     local.watcher().deliver()
     assert ledger.expire() == 1
@@ -104,7 +104,7 @@ def test_racing_watchers_submit_each_version_once(scene):
 @pytest.mark.parametrize("accepted", [False, True])
 def test_another_watcher_finishes_what_a_dead_one_began(local, monkeypatch, accepted):
     local.drop("a.wav")
-    accept = local.desk.accept
+    accept = local.service.accept
 
     def die(*arguments):
         if accepted:
@@ -112,7 +112,7 @@ def test_another_watcher_finishes_what_a_dead_one_began(local, monkeypatch, acce
         raise SystemError
 
     with monkeypatch.context() as patch, pytest.raises(SystemError):
-        patch.setattr(local.desk, "accept", die)
+        patch.setattr(local.service, "accept", die)
         local.scan()
     assert len(local.cycle({"language": "de"})) == 1
     assert local.outputs() == named("a.wav")
@@ -142,7 +142,7 @@ def test_an_overtaken_job_is_cancelled_and_writes_nothing(scene):
     scene.drop("a.wav", b"newer")
     scene.cycle(text="newer")
     assert [job.info.status for job in scene.jobs()] == ["cancelled", "succeeded"]
-    scene.desk.retry(scene.jobs()[0].info.id)
+    scene.service.retry(scene.jobs()[0].info.id)
     scene.cycle(text="old")
     assert scene.output("a.wav.json")["text"] == "newer"
     assert scene.outputs() == named("a.wav")
@@ -154,7 +154,7 @@ def test_a_watcher_that_wakes_late_leaves_the_newer_outputs(scene, writes_before
     scene.cycle(text="first")
     scene.drop("a.wav", b"old")
     scene.scan()
-    work(scene.desk, "old")
+    work(scene.service, "old")
     late, landed = scene.watcher(), []
     put = late.outbox.put
 
@@ -175,7 +175,7 @@ def test_a_watcher_that_wakes_late_leaves_the_newer_outputs(scene, writes_before
 def test_a_stray_file_of_a_late_watcher_is_removed(local):
     local.drop("a.wav", b"old")
     local.scan()
-    work(local.desk, error="no_audio")
+    work(local.service, error="no_audio")
     late = local.watcher()
     put = late.outbox.put
 
@@ -194,7 +194,7 @@ def test_a_job_that_failed_because_its_file_changed_leaves_no_error(local):
     local.drop("a.wav")
     local.scan()
     local.drop("a.wav", b"longer sound")
-    work(local.desk, error="input_changed")
+    work(local.service, error="input_changed")
     local.watcher().deliver()
     assert local.outputs() == []
 
@@ -202,7 +202,7 @@ def test_a_job_that_failed_because_its_file_changed_leaves_no_error(local):
 def test_a_retried_job_replaces_its_error_file(local):
     local.drop("a.wav")
     (record,) = local.cycle(error="worker_lost")
-    local.desk.retry(record.info.id)
+    local.service.retry(record.info.id)
     local.cycle()
     assert local.outputs() == named("a.wav")
 
@@ -223,12 +223,12 @@ def test_a_damaged_result_holds_up_no_other(local):
     local.drop("a.wav")
     local.drop("b.wav")
     local.scan()
-    work(local.desk)
+    work(local.service)
     damaged, whole = local.jobs()
-    local.desk.store.put(damaged.result_key, b"\xc1", replace=True)
+    local.service.store.put(damaged.result_key, b"\xc1", replace=True)
     local.watcher().deliver()
     assert local.outputs() == named(f"{whole.info.key}.wav")
-    (delivery,) = local.desk.info(damaged.info.id).deliveries.values()
+    (delivery,) = local.service.info(damaged.info.id).deliveries.values()
     assert delivery.status == "pending" and "cannot decode" in delivery.error
 
 
@@ -269,7 +269,7 @@ def test_a_growing_file_waits_even_with_an_old_time(local):
         assert local.jobs() == []
         time.sleep(0.21)
     scanner.offer_due()
-    assert [job.order.source.stamp for job in local.jobs()] == ["3:1000000000"]
+    assert [job.definition.source.stamp for job in local.jobs()] == ["3:1000000000"]
 
 
 def test_a_file_that_cannot_be_looked_at_holds_up_no_other(local):
@@ -297,7 +297,7 @@ def test_options_are_inherited_from_the_command_line_down(scene):
     scene.drop("cams/reelmill.toml", b'prompt = "Who?"\ntemperature = 0.5\n')
     for key in ["a.wav", "cover.jpg", "cams/x/b.jpg"]:
         scene.drop(key)
-    specs = {r.info.key: r.order.spec for r in scene.cycle({"language": "en", "priority": 3})}
+    specs = {r.info.key: r.definition.spec for r in scene.cycle({"language": "en", "priority": 3})}
     assert {key: spec.options() for key, spec in specs.items()} == {
         "a": {"language": "de", "sampling": {"max_tokens": 9}},
         "b": {
@@ -372,7 +372,7 @@ def test_events_that_repeat_or_mean_nothing_give_one_job(on_moto, bucket):
         watcher.take_events(0)
     assert watcher.take_events(0) == 0
     (job,) = on_moto.jobs()
-    finish(on_moto.desk, job.info.id)
+    finish(on_moto.service, job.info.id)
     watcher.deliver()
     assert on_moto.outputs() == named("a b+ü.wav")
 
@@ -387,7 +387,7 @@ def test_events_are_read_through_sns_and_eventbridge():
 
 def test_a_record_of_format_1_is_still_read(local):
     golden = (ROOT / "tests/golden/watch_record_v1.json").read_text().strip()
-    ledger = local.desk.ledger
+    ledger = local.service.ledger
     assert Versions(ledger, "s3://media/in/", "s3://media/out/").id == "1ceaa87667f37929"
     local.drop("a.wav")
     os.utime(Path(local.folder, "a.wav"), (1_700_000_000, 1_700_000_000))

@@ -21,14 +21,14 @@ def watching(scene, *flags):
 
 
 def work_until(scene, output):
-    wait_until(lambda: work(scene.desk) is None or output in scene.outputs(), 90, output)
+    wait_until(lambda: work(scene.service) is None or output in scene.outputs(), 90, output)
 
 
 @pytest.mark.parametrize(("error", "status"), [(None, 0), ("no_audio", 1)])
 def test_once_waits_for_the_outputs(local, error, status):
     local.drop("a.wav")
     with watching(local, "--once") as process:
-        wait_until(lambda: work(local.desk, error=error))
+        wait_until(lambda: work(local.service, error=error))
         assert process.wait(30) == status
     assert ("a.wav.error.json" if error else "a.wav.json") in local.outputs()
     with watching(local, "--once") as process:
@@ -72,7 +72,7 @@ def test_it_rides_out_an_s3_outage(on_seaweedfs, seaweedfs):
         wait_until(scene.jobs)
         seaweedfs.kill()
         try:
-            work(scene.desk)
+            work(scene.service)
             wait_until(lambda: any(d.tries for d in scene.jobs()[0].info.deliveries.values()))
         finally:
             seaweedfs.start()

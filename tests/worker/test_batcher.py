@@ -10,14 +10,14 @@ def outcomes(items, fault):
     """Each item's answer or error, and the batches that ran. The first item runs alone."""
     batches, busy, all_waiting = [], threading.Event(), threading.Event()
 
-    def run(tickets):
+    def run(entries):
         busy.set()
         all_waiting.wait()
-        batches.append([ticket.item for ticket in tickets])
+        batches.append([entry.item for entry in entries])
         if error := fault(batches[-1]):
             raise error
-        for ticket in tickets:
-            ticket.settle(-ticket.item)
+        for entry in entries:
+            entry.resolve(-entry.item)
 
     async def main():
         batcher = Batcher("encoder", run, limit=8)

@@ -19,13 +19,13 @@ from reelmill.tasks.delivery.copies import copy_to_output
 from reelmill.tasks.delivery.webhooks import send_webhook
 from reelmill.tasks.errors import JobError, ReelmillError, Unavailable
 from reelmill.tasks.ledger.ledger import Ledger
-from reelmill.tasks.ledger.records import Record
+from reelmill.tasks.ledger.records import JobRecord
 from reelmill.tasks.outbound import Outbound
 from reelmill.tasks.redaction import redact
-from reelmill.tasks.service import Desk
+from reelmill.tasks.service import JobService
 from reelmill.tasks.storage.store import Store
 
-__all__ = ["Courier", "copy_to_output"]
+__all__ = ["OutboxDispatcher", "copy_to_output"]
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +35,13 @@ LONGEST_PAUSE = {"output": 300.0, "webhook": 3600.0, REPLY_KIND: 60.0}  # second
 CLOSE_SECONDS = 5.0
 
 
-class Courier:
+class OutboxDispatcher:
     def __init__(self, ledger: Ledger, store: Store, outbound: Outbound | None = None) -> None:
-        self._ledger, self._desk, self._settings = ledger, Desk(ledger, store), ledger.settings
+        self._ledger, self._service, self._settings = (
+            ledger,
+            JobService(ledger, store),
+            ledger.settings,
+        )
         self._outbound = outbound or Outbound(self._settings.allowed_networks)
         self._hold = 2 * self._settings.lease_seconds  # then a dead worker's delivery is due again
         self._threads: dict[str, list[threading.Thread]] = {kind: [] for kind in THREADS}
@@ -70,7 +74,7 @@ class Courier:
         for thread in [thread for threads in self._threads.values() for thread in threads]:
             thread.join(max(deadline - time.monotonic(), 0))
 
-    def _take(self, kind: str, limit: int) -> list[Record]:
+    def _take(self, kind: str, limit: int) -> list[JobRecord]:
         if self._closed or limit < 1:
             return []
         due = self._ledger.due_deliveries(kind, self._hold, limit)
@@ -79,7 +83,7 @@ class Courier:
             self._under_way.update((kind, record.info.id) for record in due)
         return due
 
-    def _drain(self, kind: str, first: Record) -> None:
+    def _drain(self, kind: str, first: JobRecord) -> None:
         """Goes on while more is due, so that a backlog does not wait for the next round."""
         due = [first]
         with contextlib.suppress(Unavailable):
@@ -91,7 +95,7 @@ class Courier:
                         self._under_way.discard((kind, due[0].info.id))
                 due = self._take(kind, 1)
 
-    def _handle(self, kind: str, record: Record) -> None:
+    def _handle(self, kind: str, record: JobRecord) -> None:
         copy = record.info.deliveries.get("output")
         if kind != "output" and copy and copy.status == "pending":
             self._ledger.postpone(record, kind, min(0.2 + _age(record) / 4, 30))
@@ -102,7 +106,7 @@ class Courier:
             else:
                 self._ledger.postpone(record, kind, random.uniform(2, 10))
 
-    def _try(self, kind: str, record: Record) -> None:
+    def _try(self, kind: str, record: JobRecord) -> None:
         try:
             self._deliver(kind, record)
         except Exception as error:
@@ -120,14 +124,14 @@ class Courier:
         else:
             self._ledger.settle(record, kind, "delivered")
 
-    def _deliver(self, kind: str, record: Record) -> None:
+    def _deliver(self, kind: str, record: JobRecord) -> None:
         if kind == REPLY_KIND:
-            send_reply(record.order.replies[kind], self._settings.redis_url)
+            send_reply(record.definition.replies[kind], self._settings.redis_url)
             return
-        result = self._desk.result_of(record)
+        result = self._service.result_of(record)
         if kind == "webhook":
             send_webhook(self._outbound, self._settings.webhook_secret, record, result)
-        elif output := record.order.spec.output:
+        elif output := record.definition.spec.output:
             copy_to_output(result, output, retried=record.ending > 1)
 
 
@@ -163,15 +167,15 @@ class _Turns:
             return starts[-1]
 
 
-def _destination(kind: str, record: Record) -> str:
-    spec = record.order.spec
+def _destination(kind: str, record: JobRecord) -> str:
+    spec = record.definition.spec
     if kind == "webhook":
         return urlsplit(spec.webhook or "").netloc
     if kind == "output" and spec.output:
         return spec.output.to
-    return f"broker {record.order.replies[kind].get('broker')}"
+    return f"broker {record.definition.replies[kind].get('broker')}"
 
 
-def _age(record: Record) -> float:
+def _age(record: JobRecord) -> float:
     """Seconds since the job ended."""
     return max(time.time() - (record.info.finished_at or record.info.created_at).timestamp(), 0)

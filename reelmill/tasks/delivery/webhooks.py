@@ -11,7 +11,7 @@ import httpx
 import msgspec
 
 from reelmill.tasks.errors import InvalidSettings, JobError, Unavailable
-from reelmill.tasks.ledger.records import Record
+from reelmill.tasks.ledger.records import JobRecord
 from reelmill.tasks.outbound import Outbound
 from reelmill.tasks.result import Result
 
@@ -53,7 +53,7 @@ def event_of(result: Result) -> bytes:
     return msgspec.json.encode({**event, "timestamp": result.finished_at, "data": result.to_dict()})
 
 
-def send_webhook(outbound: Outbound, secret: str | None, record: Record, result: Result) -> None:
+def send_webhook(outbound: Outbound, secret: str | None, record: JobRecord, result: Result) -> None:
     """Raises `JobError` when another try is pointless. No message holds the URL's path or query."""
     key, body = operator_key(secret), event_of(result)
     message_id, now = f"msg_{record.info.id}_{record.ending}", str(int(time.time()))
@@ -67,7 +67,7 @@ def send_webhook(outbound: Outbound, secret: str | None, record: Record, result:
         "webhook-timestamp": now,
         "webhook-signature": " ".join(f"v1,{base64.b64encode(each).decode()}" for each in digests),
     }
-    url = record.order.spec.webhook or ""
+    url = record.definition.spec.webhook or ""
     try:
         with outbound.request(
             "POST", url, content=body, headers=headers, timeout=ANSWER_SECONDS, total=ANSWER_SECONDS

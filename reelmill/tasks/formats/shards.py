@@ -11,10 +11,10 @@ from typing import IO, BinaryIO, cast
 
 from reelmill.tasks.errors import JobNotFound, Unavailable
 from reelmill.tasks.formats.file_formats import FORMATS
-from reelmill.tasks.ledger.records import Record
+from reelmill.tasks.ledger.records import JobRecord
 from reelmill.tasks.result import Result
-from reelmill.tasks.retry import Patience
-from reelmill.tasks.service import Desk
+from reelmill.tasks.retry import Retrier
+from reelmill.tasks.service import JobService
 from reelmill.tasks.storage.store import Store
 
 AT_ONCE = 16  # results in memory
@@ -24,8 +24,8 @@ PAGE = 200
 class Shards:
     """Each file appears whole. Writing again replaces an earlier export of the same batch."""
 
-    def __init__(self, desk: Desk, batch: str, to: Store, patiently: Patience) -> None:
-        self._desk, self._batch, self._to, self._patiently = desk, batch, to, patiently
+    def __init__(self, service: JobService, batch: str, to: Store, with_retries: Retrier) -> None:
+        self._service, self._batch, self._to, self._with_retries = service, batch, to, with_retries
         self.counts: collections.Counter[str] = collections.Counter()
 
     def write(self, size: int) -> Iterator[str]:
@@ -38,26 +38,26 @@ class Shards:
                     _append(draft, FORMATS["json"].render(result))
                 if not draft.tell():
                     break
-                self._patiently(self._upload, self._name(number), draft)
+                self._with_retries(self._upload, self._name(number), draft)
             yield self._name(number)
-        self._patiently(self._remove_from, number)
+        self._with_retries(self._remove_from, number)
 
     def _name(self, number: int) -> str:
         return f"{self._batch}-{number:05d}.jsonl"
 
     def _results(self) -> Iterator[Result]:
-        ledger, scope, after = self._desk.ledger, f"batch:{self._batch}", None
+        ledger, scope, after = self._service.ledger, f"batch:{self._batch}", None
         with ThreadPoolExecutor(AT_ONCE) as threads:
-            while page := self._patiently(ledger.page, scope, None, after, PAGE, False):
-                records = self._patiently(ledger.records, [job_id for _, job_id in page])
+            while page := self._with_retries(ledger.page, scope, None, after, PAGE, False):
+                records = self._with_retries(ledger.records, [job_id for _, job_id in page])
                 ended = [record for record in records if record and record.info.status.final]
                 for first in range(0, len(ended), AT_ONCE):
                     yield from filter(None, threads.map(self._read, ended[first : first + AT_ONCE]))
                 after = page[-1][0]
 
-    def _read(self, record: Record) -> Result | None:
+    def _read(self, record: JobRecord) -> Result | None:
         try:
-            return self._patiently(self._desk.result_of, record)
+            return self._with_retries(self._service.result_of, record)
         except JobNotFound:  # it has expired since its record was read
             return None
 

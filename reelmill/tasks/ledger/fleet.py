@@ -102,7 +102,7 @@ class Fleet:
         return Queue(task, sum(replies[::2]), round(waited, 3))
 
 
-class Presence:
+class WorkerReporter:
     """One worker's part. Jobs count in memory, and `report` sends what has gathered."""
 
     def __init__(self, ledger: Ledger, name: str, running: Callable[[], int]) -> None:

@@ -17,7 +17,13 @@ import msgspec
 from reelmill import codec
 from reelmill.tasks.errors import IdempotencyConflict, JobError, JobNotFound, QueueFull, Unavailable
 from reelmill.tasks.ledger.connection import connect, reaching
-from reelmill.tasks.ledger.records import LEDGER_VERSION, Delivery, JobInfo, Order, Record
+from reelmill.tasks.ledger.records import (
+    LEDGER_VERSION,
+    Delivery,
+    JobDefinition,
+    JobInfo,
+    JobRecord,
+)
 from reelmill.tasks.result import Error, Input, Status
 from reelmill.tasks.settings import Settings
 
@@ -50,14 +56,17 @@ class Ledger:
             for file in folder.iterdir()
         }
 
-    def accept(self, job_id: str, order: Order, tenant: str, batch: str | None, key: str) -> str:
+    def accept(
+        self, job_id: str, definition: JobDefinition, tenant: str, batch: str | None, key: str
+    ) -> str:
         """Record and queue a job. Gives its id, or that of the job that has its idempotency key."""
-        spec = order.spec
+        spec = definition.spec
         body = base64.b64encode(codec.encode([[job_id], {}, {}]))  # Celery's args, kwargs, canvas
         outcome, accepted = self._run(
-            "accept", job_id, msgspec.json.encode(order), body, spec.resolved_task, spec.priority,
-            tenant, batch or "", key, " ".join(order.deliveries), spec.idempotency_key or "",
-            _fingerprint(order) if spec.idempotency_key else "", self.settings.max_queued,
+            "accept", job_id, msgspec.json.encode(definition), body, spec.resolved_task,
+            spec.priority,
+            tenant, batch or "", key, " ".join(definition.deliveries), spec.idempotency_key or "",
+            _fingerprint(definition) if spec.idempotency_key else "", self.settings.max_queued,
         )  # fmt: skip
         if outcome == "full":
             raise QueueFull(f"the queue is full: {self.settings.max_queued} jobs are waiting")
@@ -69,11 +78,11 @@ class Ledger:
             )
         return str(accepted)
 
-    def claim(self, job_id: str, worker: str, token: str | None = None) -> Record | None:
+    def claim(self, job_id: str, worker: str, token: str | None = None) -> JobRecord | None:
         """None when the job is not waiting. Pass the same `token` when a call is repeated."""
         return self.claim_many([(job_id, token or secrets.token_hex(8))], worker)[0]
 
-    def claim_many(self, claims: Sequence[tuple[str, str]], worker: str) -> list[Record | None]:
+    def claim_many(self, claims: Sequence[tuple[str, str]], worker: str) -> list[JobRecord | None]:
         """One to `SWEEP` pairs of job id and token. A newer release's job is left to its like."""
         reply = self._run("claim", worker, self._lease, *itertools.chain(*claims))
         records = []
@@ -122,7 +131,7 @@ class Ledger:
     def cancel(self, job_id: str) -> None:
         self._run("cancel", job_id)
 
-    def retry(self, record: Record) -> None:
+    def retry(self, record: JobRecord) -> None:
         self._run("retry", record.info.id, record.ending)
 
     def delete(self, job_id: str) -> bool:
@@ -132,20 +141,20 @@ class Ledger:
     def expire(self) -> int:
         return int(self._run("expire", _milliseconds(self.settings.keep_seconds), SWEEP))
 
-    def due_deliveries(self, kind: str, hold: float, limit: int) -> list[Record]:
+    def due_deliveries(self, kind: str, hold: float, limit: int) -> list[JobRecord]:
         """Jobs whose delivery is due. Nobody else gets them for `hold` seconds."""
         due = self._run("take_due", f"outbox:{kind}", _milliseconds(hold), limit)
         return [record for record in self.records(due) if record and record.info.status.final]
 
     def settle(
-        self, record: Record, kind: str, status: str, delay: float = 0, error: str = ""
+        self, record: JobRecord, kind: str, status: str, delay: float = 0, error: str = ""
     ) -> None:
         """Record a try at a delivery as `delivered`, `failed`, or `pending` again after `delay`."""
         tries = record.info.deliveries[kind].tries + 1
         due = _milliseconds(delay)
         self._run("settle", record.info.id, record.ending, kind, tries, status, due, error)
 
-    def postpone(self, record: Record, kind: str, delay: float) -> None:
+    def postpone(self, record: JobRecord, kind: str, delay: float) -> None:
         """Put a delivery off without counting a try."""
         self._run("postpone", record.info.id, record.ending, kind, _milliseconds(delay))
 
@@ -166,7 +175,7 @@ class Ledger:
     def note_memory(self, job_id: str, folder: str) -> None:
         self._run("note_memory", job_id, folder)
 
-    def records(self, job_ids: Sequence[str]) -> list[Record | None]:
+    def records(self, job_ids: Sequence[str]) -> list[JobRecord | None]:
         replies = self._read([("HGETALL", f"{self.prefix}job:{job_id}") for job_id in job_ids])
         return [_record(job_id, fields) for job_id, fields in zip(job_ids, replies, strict=True)]
 
@@ -192,7 +201,7 @@ class Ledger:
             pages = [[(int(n), job_id) for job_id, n in page] for page in pipeline.execute()]
         return list(heapq.merge(*pages, reverse=newest_first))[:limit]
 
-    def walk(self, scope: str, status: Status | None = None) -> Iterator[Record]:
+    def walk(self, scope: str, status: Status | None = None) -> Iterator[JobRecord]:
         """Every job of a scope, oldest first."""
         after = None
         while page := self.page(scope, status, after, SWEEP, newest_first=False):
@@ -218,23 +227,23 @@ def _milliseconds(seconds: float) -> int:
     return round(seconds * 1000)
 
 
-def _fingerprint(order: Order) -> str:
+def _fingerprint(definition: JobDefinition) -> str:
     """Equal for the same parsed spec and the same content. An upload is known by content alone."""
-    source = order.source
+    source = definition.source
     spec = msgspec.structs.replace(
-        order.spec, input=source.location or "", task=order.spec.resolved_task
+        definition.spec, input=source.location or "", task=definition.spec.resolved_task
     )
     return hashlib.sha256(msgspec.json.encode([spec, source.version], order="sorted")).hexdigest()
 
 
-def _record(job_id: str, fields: dict[str, str]) -> Record | None:
+def _record(job_id: str, fields: dict[str, str]) -> JobRecord | None:
     if not fields:
         return None
     try:
-        order = msgspec.json.decode(fields["order"], type=Order)
+        definition = msgspec.json.decode(fields["order"], type=JobDefinition)
     except msgspec.ValidationError:
-        order = None
-    if order is None or order.version > LEDGER_VERSION:
+        definition = None
+    if definition is None or definition.version > LEDGER_VERSION:
         raise Unavailable(f"job {job_id} was written by a newer release of Reelmill")
 
     def time(name: str) -> Any:
@@ -247,7 +256,7 @@ def _record(job_id: str, fields: dict[str, str]) -> Record | None:
             int(fields.get(f"{kind}.tries", 0)),
             fields.get(f"{kind}.error") or None,
         )
-        for kind in order.deliveries
+        for kind in definition.deliveries
     }
     info = JobInfo(
         id=job_id,
@@ -255,8 +264,8 @@ def _record(job_id: str, fields: dict[str, str]) -> Record | None:
         task=fields["task"],
         key=fields["key"],
         batch=fields.get("batch"),
-        priority=order.spec.priority,
-        input=Input(order.source.uri, order.source.version),
+        priority=definition.spec.priority,
+        input=Input(definition.source.uri, definition.source.version),
         attempts=int(fields.get("attempts", 0)),
         progress=1.0 if status is Status.SUCCEEDED else float(fields.get("progress", 0)),
         created_at=time("created"),
@@ -267,6 +276,12 @@ def _record(job_id: str, fields: dict[str, str]) -> Record | None:
         deliveries=deliveries,
     )
     number, ending = int(fields["number"]), int(fields.get("ending", 0))
-    return Record(
-        info, order, fields["tenant"], number, ending, fields.get("result"), int(fields["attempt"])
+    return JobRecord(
+        info,
+        definition,
+        fields["tenant"],
+        number,
+        ending,
+        fields.get("result"),
+        int(fields["attempt"]),
     )

@@ -26,7 +26,7 @@ class Source(msgspec.Struct, frozen=True, omit_defaults=True):
     stored: bool = False  # a copy lies in the store, under `input_key`
 
 
-class Order(msgspec.Struct, frozen=True, omit_defaults=True):
+class JobDefinition(msgspec.Struct, frozen=True, omit_defaults=True):
     """The part of a job that never changes."""
 
     version: int
@@ -67,9 +67,9 @@ class JobInfo(msgspec.Struct, frozen=True, kw_only=True):
     deliveries: dict[str, Delivery] = {}
 
 
-class Record(msgspec.Struct, frozen=True):
+class JobRecord(msgspec.Struct, frozen=True):
     info: JobInfo
-    order: Order
+    definition: JobDefinition
     tenant: str
     number: int  # rises with each accepted job; the cursor of a listing
     ending: int  # rises each time the job ends; a retry lets it end again
@@ -78,7 +78,7 @@ class Record(msgspec.Struct, frozen=True):
 
     def blank_result(self) -> Result:
         """All of the result that the ledger knows."""
-        info, spec = self.info, self.order.spec
+        info, spec = self.info, self.definition.spec
         return Result(
             id=info.id,
             batch=info.batch,

@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError, NoCredentialsError, ParamValidation
 
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.ledger.records import Source
-from reelmill.tasks.retry import Patience
+from reelmill.tasks.retry import Retrier
 from reelmill.tasks.storage.s3 import reaching_s3, s3_client, split_url, status_of, unversioned
 
 _UNFINISHED: tuple[str, ...] = (
@@ -81,10 +81,10 @@ def list_page(url: str, **request: Any) -> tuple[list[Listed], str | None]:
     return page, reply["NextContinuationToken"] if reply.get("IsTruncated") else None
 
 
-def pages(url: str, patiently: Patience) -> Iterator[list[Listed]]:
+def pages(url: str, with_retries: Retrier) -> Iterator[list[Listed]]:
     """After an outage the listing goes on where it was."""
-    page, token = patiently(list_page, url)
+    page, token = with_retries(list_page, url)
     yield page
     while token:
-        page, token = patiently(list_page, url, ContinuationToken=token)
+        page, token = with_retries(list_page, url, ContinuationToken=token)
         yield page

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 import transformers
 
-from reelmill.worker.batcher import Batcher, Ticket, check_wanted
+from reelmill.worker.batcher import Batcher, BatchItem, check_wanted
 from reelmill.worker.engines.protocol import Completion, Generator, Prompt, Request
 from reelmill.worker.engines.timestamp_rules import LATEST_FIRST_STAMP
 from reelmill.worker.engines.transformers_engine import TransformersEngine
@@ -59,12 +59,12 @@ class CTranslate2Engine:
         if self._full:
             await (await self._full).close()
 
-    def _run(self, tickets: list[Ticket[Request]]) -> None:
+    def _run(self, entries: list[BatchItem[Request]]) -> None:
         """One pass of the encoder serves both to name the language and to write."""
         writing = []
-        for ticket in tickets:
-            check_wanted(tickets)
-            request = ticket.item
+        for entry in entries:
+            check_wanted(entries)
+            request = entry.item
             features = self._features(request.prompt.audio, sampling_rate=16000).input_features
             heard = self._model.encode(_view(np.asarray(features, np.float32)))
             named: list[int] = []
@@ -72,9 +72,9 @@ class CTranslate2Engine:
                 language = self._model.detect_language(heard)[0][0][0]
                 named = [self._tokenizer.convert_tokens_to_ids(language), self._rules.task]
             if request.max_tokens <= len(named):
-                ticket.settle(Completion(named[: request.max_tokens], cut_off=True))
+                entry.resolve(Completion(named[: request.max_tokens], cut_off=True))
             else:
-                writing.append((len(request.prompt.ids) + len(named), ticket, named, heard))
+                writing.append((len(request.prompt.ids) + len(named), entry, named, heard))
         writing.sort(key=lambda each: each[0])
         for length, group in itertools.groupby(writing, lambda each: each[0]):  # as it demands
             _, batch, openings, encoded = zip(*group, strict=True)
@@ -83,27 +83,27 @@ class CTranslate2Engine:
 
     def _write(
         self,
-        tickets: tuple[Ticket[Request], ...],
+        entries: tuple[BatchItem[Request], ...],
         openings: tuple[list[int], ...],
         heard: np.ndarray,
         length: int,
     ) -> None:
-        rules, pairs = self._rules, list(zip(tickets, openings, strict=True))
-        most = max(ticket.item.max_tokens - len(named) for ticket, named in pairs)
+        rules, pairs = self._rules, list(zip(entries, openings, strict=True))
+        most = max(entry.item.max_tokens - len(named) for entry, named in pairs)
         most = min(most, self._generator.window - length)
         results = self._model.generate(
             _view(heard),
-            [ticket.item.prompt.ids + named for ticket, named in pairs],
+            [entry.item.prompt.ids + named for entry, named in pairs],
             beam_size=1,
             max_length=max(2 * most, most + length),  # it writes half of this at most
             suppress_blank=False,
             suppress_tokens=[*rules.suppressed, *range(rules.start, rules.first_stamp)],
             max_initial_timestamp_index=LATEST_FIRST_STAMP,
         )
-        for (ticket, named), result in zip(pairs, results, strict=True):
-            ids, limit = named + result.sequences_ids[0], ticket.item.max_tokens
+        for (entry, named), result in zip(pairs, results, strict=True):
+            ids, limit = named + result.sequences_ids[0], entry.item.max_tokens
             cut_off = len(ids) >= min(limit, most + len(named))
-            ticket.settle(Completion(ids[:limit], cut_off))
+            entry.resolve(Completion(ids[:limit], cut_off))
 
 
 def _view(array: np.ndarray) -> ctranslate2.StorageView:

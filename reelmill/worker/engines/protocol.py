@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from reelmill.tasks.errors import PassingFault
+from reelmill.tasks.errors import TransientError
 from reelmill.tasks.spec import Sampling
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 FAVOUR = 3.0
 
 
-class EngineDied(PassingFault):
+class EngineDied(TransientError):
     def __init__(self) -> None:
         super().__init__("worker_lost", "The engine died.")
 

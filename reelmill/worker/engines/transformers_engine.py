@@ -12,7 +12,7 @@ import transformers
 from torch.nn.utils.rnn import pad_sequence
 
 from reelmill import codec
-from reelmill.worker.batcher import Batcher, Ticket, check_wanted
+from reelmill.worker.batcher import Batcher, BatchItem, check_wanted
 from reelmill.worker.engines.protocol import Completion, Generator, Prompt, Request
 from reelmill.worker.engines.sampling import Sampler
 from reelmill.worker.hardware import Hardware
@@ -51,35 +51,35 @@ class TransformersEngine:
             )
         return kind.from_pretrained(self._generator.folder, dtype=dtype, trust_remote_code=False)
 
-    def _run(self, tickets: list[Ticket[Request]]) -> None:
-        samplers = [Sampler(t.item, self._generator, self._grammar_tokenizer) for t in tickets]
-        batch = _Batch(self._model, self._listen(tickets) if self._generator.rules else None)
-        embeds = [self._embed(ticket.item.prompt) for ticket in tickets]
+    def _run(self, entries: list[BatchItem[Request]]) -> None:
+        samplers = [Sampler(t.item, self._generator, self._grammar_tokenizer) for t in entries]
+        batch = _Batch(self._model, self._listen(entries) if self._generator.rules else None)
+        embeds = [self._embed(entry.item.prompt) for entry in entries]
         inputs = pad_sequence(embeds, batch_first=True, padding_side="left")
         real = pad_sequence([e.new_ones(len(e)) for e in embeds], True, padding_side="left").long()
         for chunk in zip(inputs.split(self._chunk, 1), real.split(self._chunk, 1), strict=True):
-            check_wanted(tickets)
+            check_wanted(entries)
             logits = batch.step(*chunk)
         while True:
             tokens = [sampler.choose(row) for sampler, row in zip(samplers, logits, strict=True)]
-            for ticket, sampler in zip(tickets, samplers, strict=True):
+            for entry, sampler in zip(entries, samplers, strict=True):
                 if sampler.done:
-                    ticket.settle(self._completion(ticket.item, sampler))
-            going = [row for row, ticket in enumerate(tickets) if ticket.open]
+                    entry.resolve(self._completion(entry.item, sampler))
+            going = [row for row, entry in enumerate(entries) if entry.pending]
             if not going:
                 return
-            if len(going) < len(tickets):
+            if len(going) < len(entries):
                 batch.keep(going)
-                tickets, samplers = [tickets[i] for i in going], [samplers[i] for i in going]
+                entries, samplers = [entries[i] for i in going], [samplers[i] for i in going]
             fed = torch.tensor([[tokens[row]] for row in going], device=self._model.device)
             logits = batch.step(self._model.get_input_embeddings()(fed), torch.ones_like(fed))
 
-    def _listen(self, tickets: list[Ticket[Request]]) -> torch.Tensor:
+    def _listen(self, entries: list[BatchItem[Request]]) -> torch.Tensor:
         encoder, heard = self._model.get_encoder(), []
-        for ticket in tickets:
-            check_wanted(tickets)
+        for entry in entries:
+            check_wanted(entries)
             audio = self._features(
-                ticket.item.prompt.audio, sampling_rate=16000, return_tensors="pt"
+                entry.item.prompt.audio, sampling_rate=16000, return_tensors="pt"
             )
             heard.append(encoder(audio.input_features.to(encoder.device, encoder.dtype))[0])
         return torch.cat(heard)

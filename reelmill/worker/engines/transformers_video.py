@@ -9,7 +9,7 @@ import torch
 import transformers
 from transformers.video_utils import VideoMetadata
 
-from reelmill.worker.batcher import Ticket, check_wanted
+from reelmill.worker.batcher import BatchItem, check_wanted
 from reelmill.worker.engines.protocol import Prompt, Request, Video
 from reelmill.worker.engines.sampling import Sampler
 from reelmill.worker.engines.transformers_engine import TransformersEngine
@@ -28,22 +28,22 @@ class TransformersVideoEngine(TransformersEngine):
             folder, dtype=dtype, trust_remote_code=False
         )
 
-    def _run(self, tickets: list[Ticket[Request]]) -> None:
+    def _run(self, entries: list[BatchItem[Request]]) -> None:
         """One at a time, since the model keeps the offset of its 3-D positions on itself."""
-        for ticket in filter(lambda each: each.open, tickets):
-            sampler = Sampler(ticket.item, self._generator, self._grammar_tokenizer)
-            inputs = self._inputs(ticket.item.prompt).to(self._model.device, self._model.dtype)
+        for entry in filter(lambda each: each.pending, entries):
+            sampler = Sampler(entry.item, self._generator, self._grammar_tokenizer)
+            inputs = self._inputs(entry.item.prompt).to(self._model.device, self._model.dtype)
             self._model.model.rope_deltas = None
             output = self._model(**inputs, use_cache=True, logits_to_keep=1)
-            while ticket.open:
+            while entry.pending:
                 token = sampler.choose(output.logits[0, -1].float().cpu())
                 if sampler.done:
-                    expanded = replace(ticket.item, prompt=Prompt(inputs.input_ids[0].tolist()))
-                    ticket.settle(self._completion(expanded, sampler))
+                    expanded = replace(entry.item, prompt=Prompt(inputs.input_ids[0].tolist()))
+                    entry.resolve(self._completion(expanded, sampler))
                 else:
                     fed = torch.tensor([[token]], device=self._model.device)
                     output = self._model(fed, past_key_values=output.past_key_values)
-            check_wanted(tickets)
+            check_wanted(entries)
 
     def _inputs(self, prompt: Prompt) -> Any:
         """The processor sees only the video's placeholder, so that the user's text stays text."""

@@ -20,7 +20,7 @@ from reelmill.worker.engines.timestamp_rules import TimestampRules
 OWNER = "REELMILL_ENGINE_OWNER"  # hands the worker's process id down to vLLM's processes
 
 
-class Orders(NamedTuple):
+class ProcessorOptions(NamedTuple):
     """What `VllmEngine` sends along with a request. vLLM's warm-up requests have none."""
 
     penalties: Penalties
@@ -29,7 +29,7 @@ class Orders(NamedTuple):
     prompt: list[int]
 
     @classmethod
-    def of(cls, params: Any) -> Orders:
+    def of(cls, params: Any) -> ProcessorOptions:
         ours = (params.extra_args or {}).get("reelmill", {})
         rules: Any = [tuple(x) if isinstance(x, list) else x for x in ours.get("rules", [])]
         penalties = Penalties(*ours.get("penalties", []))
@@ -51,10 +51,10 @@ class BatchProcessor(LogitsProcessor):
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
         """Also called when a preempted request resumes, perhaps in another slot."""
-        orders = Orders.of(sampling_params)
-        self.table.assign(req_idx, orders.penalties, orders.seen)
-        self._rules = orders.rules or self._rules
-        return orders.penalties.active or orders.rules is not None
+        options = ProcessorOptions.of(sampling_params)
+        self.table.assign(req_idx, options.penalties, options.seen)
+        self._rules = options.rules or self._rules
+        return options.penalties.active or options.rules is not None
 
     def apply(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
         from reelmill.kernels.penalties.kernel import History, Rows
@@ -84,14 +84,14 @@ class RowProcessor(AdapterLogitsProcessor):
         return False
 
     def new_req_logits_processor(self, params: Any) -> Callable[..., torch.Tensor] | None:
-        orders = Orders.of(params)
+        options = ProcessorOptions.of(params)
 
         def process(output: list[int], logits: torch.Tensor) -> torch.Tensor:
-            if orders.rules:
-                orders.rules.apply_to_row(logits, orders.prompt + output)
-            return penalise(logits, orders.penalties, orders.seen, output)
+            if options.rules:
+                options.rules.apply_to_row(logits, options.prompt + output)
+            return penalise(logits, options.penalties, options.seen, output)
 
-        return process if orders.penalties.active or orders.rules else None
+        return process if options.penalties.active or options.rules else None
 
 
 def die_with_worker() -> None:

@@ -29,7 +29,7 @@ class Sound:
 
     def _frames(self) -> Iterator[tuple[float | None, Any]]:
         media, stream = self._media, self._stream
-        tick, first, last = float(stream.time_base), media.reading.start - WARM_UP, 0.0
+        tick, first, last = float(stream.time_base), media.request.start - WARM_UP, 0.0
         for time, packet in media.packets(stream):
             last = last if time is None else time
             if time is None or time + (packet.duration or 0) * tick >= first:
@@ -59,9 +59,9 @@ class Sound:
 
     def _placed(self, pieces: Iterator[tuple[float, np.ndarray]]) -> Iterator[np.ndarray]:
         """Fills gaps with silence and cuts to the span."""
-        reading = self._media.reading
-        position = round(reading.start * RATE)
-        stop = round(reading.end * RATE) if math.isfinite(reading.end) else 2**62
+        request = self._media.request
+        position = round(request.start * RATE)
+        stop = round(request.end * RATE) if math.isfinite(request.end) else 2**62
         for time, samples in pieces:
             first = round(time * RATE)
             self.reached = min(first + samples.shape[1], stop) / RATE

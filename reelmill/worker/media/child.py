@@ -22,42 +22,44 @@ import av
 from reelmill import codec
 from reelmill.tasks.errors import JobError
 from reelmill.worker.media import container, frames, speech, text
-from reelmill.worker.media.messages import LENGTH, Contents, End, Reading, Refusal
+from reelmill.worker.media.messages import LENGTH, Contents, DecodeFailure, DecodeRequest, End
 
 MEMORY_CAP = 4 << 30
 
 
-def read(reading: Reading, alive: Callable[[], None] = lambda: None) -> Iterator[Any]:
+def read(request: DecodeRequest, alive: Callable[[], None] = lambda: None) -> Iterator[Any]:
     """Messages of the kind that was asked for, then an `End`."""
-    if reading.what == "text":
-        yield from text.read_text(reading)
-    elif reading.what == "contents" and text.is_text(reading.path):
+    if request.what == "text":
+        yield from text.read_text(request)
+    elif request.what == "contents" and text.is_text(request.path):
         yield from (Contents(text=True), End(None))
     else:
-        with container.opened(reading, alive) as media:
-            if reading.what == "speech":
+        with container.opened(request, alive) as media:
+            if request.what == "speech":
                 yield from speech.read_speech(media)
-            elif reading.what == "frames":
+            elif request.what == "frames":
                 yield from frames.read_frames(media)
-            elif reading.what == "count":
+            elif request.what == "count":
                 yield from (frames.count_frames(media), End(None))
             else:
                 sound, picture = media.sound() is not None, media.picture() is not None
                 yield from (Contents(sound, picture, media.still, seconds=media.claimed), End(None))
 
 
-def _replies(reading: Reading, alive: Callable[[], None]) -> Iterator[Any]:
+def _replies(request: DecodeRequest, alive: Callable[[], None]) -> Iterator[Any]:
     try:
-        yield from read(reading, alive)
+        yield from read(request, alive)
     except JobError as error:
-        yield Refusal(error.code, error.message)
+        yield DecodeFailure(error.code, error.message)
     except MemoryError:
-        yield Refusal("too_large", f"Decoding needs more than the limit of {MEMORY_CAP >> 30} GiB.")
+        yield DecodeFailure(
+            "too_large", f"Decoding needs more than the limit of {MEMORY_CAP >> 30} GiB."
+        )
     except FileNotFoundError:
-        yield Refusal("not_found", "The file has gone.")
+        yield DecodeFailure("not_found", "The file has gone.")
     except (av.FFmpegError, OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        yield Refusal("unreadable_media", f"The file cannot be decoded: {reason}.")
+        yield DecodeFailure("unreadable_media", f"The file cannot be decoded: {reason}.")
 
 
 def serve(buffer_descriptor: int, parent: int) -> None:
@@ -78,8 +80,8 @@ def serve(buffer_descriptor: int, parent: int) -> None:
             os.write(replies, LENGTH.pack(0))
 
     while header := requests.read(LENGTH.size):
-        reading = codec.decode(requests.read(LENGTH.unpack(header)[0]))
-        for number, reply in enumerate(_replies(reading, alive)):
+        request = codec.decode(requests.read(LENGTH.unpack(header)[0]))
+        for number, reply in enumerate(_replies(request, alive)):
             message = codec.encode(reply)
             if number:
                 requests.read(1)

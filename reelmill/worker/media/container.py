@@ -11,7 +11,7 @@ import av
 from av.stream import Disposition
 
 from reelmill.tasks.errors import JobError
-from reelmill.worker.media.messages import End, Reading, clock
+from reelmill.worker.media.messages import DecodeRequest, End, clock
 
 LONGEST_BROADCAST_GAP = 3600.0  # a longer jump in a broadcast format is a new clock, not a gap
 ESTIMATED_LENGTH = {"mp3", "aac", "amr", "ac3", "eac3", "gif", "mpeg"}  # guessed from the bit rate
@@ -33,28 +33,28 @@ class _Nameless:
 
 
 @contextlib.contextmanager
-def opened(reading: Reading, alive: Callable[[], None]) -> Iterator[Media]:
-    limits = reading.limits
+def opened(request: DecodeRequest, alive: Callable[[], None]) -> Iterator[Media]:
+    limits = request.limits
     options = {
         "protocol_whitelist": "none",  # so a playlist or concat list can open no file or URL
         "max_streams": str(limits.streams + 1),
         "max_pixels": str(limits.pixels),
     }
-    with open(reading.path, "rb") as file:  # noqa: PTH123 - the path is bytes
+    with open(request.path, "rb") as file:  # noqa: PTH123 - the path is bytes
         try:
             with _complaints() as complaints:
                 container = av.open(_Nameless(file), "r", options=options, **_ANY_TAGS)  # type: ignore[call-overload]
         except (av.FFmpegError, ValueError) as error:
-            _refuse_excess(complaints, reading)
+            _refuse_excess(complaints, request)
             reason = "it is empty" if not file.seek(0, 2) else getattr(error, "strerror", error)
             advice = (
-                " A text file needs a prompt." if reading.what == "speech" and file.tell() else ""
+                " A text file needs a prompt." if request.what == "speech" and file.tell() else ""
             )
             message = f"This is not a media file that can be read: {reason}.{advice}"
             raise JobError("unreadable_media", message) from None
         with container:
-            _refuse_excess(complaints, reading, len(container.streams))
-            yield Media(container, reading, alive, complaints)
+            _refuse_excess(complaints, request, len(container.streams))
+            yield Media(container, request, alive, complaints)
 
 
 @contextlib.contextmanager
@@ -68,18 +68,22 @@ def _complaints() -> Iterator[list[Any]]:
         av.logging.set_level(None)
 
 
-def _refuse_excess(complaints: list[Any], reading: Reading, streams: int = 0) -> None:
-    if streams > reading.limits.streams or any("max_streams" in line[2] for line in complaints):
+def _refuse_excess(complaints: list[Any], request: DecodeRequest, streams: int = 0) -> None:
+    if streams > request.limits.streams or any("max_streams" in line[2] for line in complaints):
         raise JobError(
-            "too_large", f"The file has more than the limit of {reading.limits.streams} streams."
+            "too_large", f"The file has more than the limit of {request.limits.streams} streams."
         )
 
 
 class Media:
     def __init__(
-        self, container: Any, reading: Reading, alive: Callable[[], None], complaints: list[Any]
+        self,
+        container: Any,
+        request: DecodeRequest,
+        alive: Callable[[], None],
+        complaints: list[Any],
     ) -> None:
-        self.container, self.reading, self._alive = container, reading, alive
+        self.container, self.request, self._alive = container, request, alive
         self.oversize = any("Picture size" in line[2] for line in complaints)
         self.origin = (container.start_time or 0) / av.time_base
         self.claimed = container.duration / av.time_base if container.duration else None
@@ -94,7 +98,7 @@ class Media:
 
     def sound(self) -> Any:
         """The job's sound track, else the one that a player would choose, else None."""
-        tracks, wanted = self.container.streams.audio, self.reading.audio_track
+        tracks, wanted = self.container.streams.audio, self.request.audio_track
         if wanted is None:
             return max(tracks, key=_preference, default=None)
         if wanted >= len(tracks):
@@ -167,7 +171,7 @@ class Media:
         return frames or []
 
     def check_length(self, time: float) -> None:
-        seconds, limit = time - self.reading.start, self.reading.limits.seconds
+        seconds, limit = time - self.request.start, self.request.limits.seconds
         if seconds > limit:
             message = f"The recording is at least {seconds:.0f} s long; the limit is {limit:.0f} s."
             raise JobError("too_large", message)
@@ -175,20 +179,20 @@ class Media:
     def refuse_overlong(self, stream: Any) -> None:
         """If the header says too long, or nothing, the packets' stamps decide. Decodes nothing."""
         if (
-            min(self.claimed or math.inf, self.reading.end) - self.reading.start
-            > self.reading.limits.seconds
+            min(self.claimed or math.inf, self.request.end) - self.request.start
+            > self.request.limits.seconds
         ):
-            with opened(self.reading, self._alive) as again:
+            with opened(self.request, self._alive) as again:
                 for time, _ in again.packets(again.container.streams[stream.index]):
-                    self.check_length(min(time or 0, self.reading.end))
+                    self.check_length(min(time or 0, self.request.end))
 
     def progress(self, time: float) -> float:
-        length = min(self.claimed or math.inf, self.reading.end) - self.reading.start
-        return min((time - self.reading.start) / length, 1) if length > 0 else 0
+        length = min(self.claimed or math.inf, self.request.end) - self.request.start
+        return min((time - self.request.start) / length, 1) if length > 0 else 0
 
     def end(self, kind: str, reached: float | None) -> End:
         """`reached` is None when nothing could be decoded."""
-        start = self.reading.start
+        start = self.request.start
         if reached is None and self._damage:
             raise JobError("unreadable_media", f"The {kind} is damaged: none of it can be decoded.")
         if start and (reached is None or reached <= start):

@@ -12,7 +12,7 @@ from av.stream import Disposition
 from reelmill.tasks.errors import JobError
 from reelmill.worker.media.container import Media
 from reelmill.worker.media.messages import SLOT_TOLERANCE, End, Frames, slot_after
-from reelmill.worker.media.picture import Painter
+from reelmill.worker.media.picture import FrameRenderer
 
 CHUNK_BYTES = 6 << 20
 MAX_WAITING_BYTES = 64 << 20  # of packets held back in the hope that a keyframe makes them needless
@@ -20,18 +20,18 @@ PICTURE_SIDE = 1024
 
 
 def read_frames(media: Media) -> Iterator[Frames | End]:
-    reading, stream = media.reading, media.picture()
+    request, stream = media.request, media.picture()
     _check_picture(media, stream)
     if not media.still:
         media.refuse_overlong(stream)
-    sampler, painter = _Sampler(media, stream), Painter(stream.sample_aspect_ratio)
+    sampler, renderer = _Sampler(media, stream), FrameRenderer(stream.sample_aspect_ratio)
     squares: list[np.ndarray] = []
     times: list[float] = []
     pictures: list[np.ndarray] = []
     for time, frame in sampler:
-        squares.append(painter.square(frame, reading.side))
+        squares.append(renderer.square(frame, request.side))
         times.append(round(max(time, 0), 3))
-        pictures += [painter.fitted(frame, PICTURE_SIDE)] if reading.pictures else []
+        pictures += [renderer.fitted(frame, PICTURE_SIDE)] if request.pictures else []
         if sum(array.nbytes for array in squares + pictures) >= CHUNK_BYTES:
             yield Frames(np.stack(squares), times, pictures)
             squares, times, pictures = [], [], []
@@ -39,9 +39,9 @@ def read_frames(media: Media) -> Iterator[Frames | End]:
         yield Frames(np.stack(squares), times, pictures)
     if (
         not sampler.taken
-        and not reading.start
-        and not reading.first_slot
-        and math.isinf(reading.end)
+        and not request.start
+        and not request.first_slot
+        and math.isinf(request.end)
     ):
         raise JobError("unreadable_media", "No frame of the picture can be decoded.")
     yield End(None) if media.still else media.end("picture", sampler.reached)
@@ -49,16 +49,16 @@ def read_frames(media: Media) -> Iterator[Frames | End]:
 
 def count_frames(media: Media) -> int:
     """How many frames will be sampled, from the packets' stamps alone."""
-    reading, slots = media.reading, set()
+    request, slots = media.request, set()
     for time, _ in media.packets(media.picture()):
-        if time is not None and reading.start <= time < reading.end:
+        if time is not None and request.start <= time < request.end:
             media.check_length(time)
-            slots.add(slot_after(time, reading.start, reading.fps))
+            slots.add(slot_after(time, request.start, request.fps))
     return len(slots)
 
 
 def _check_picture(media: Media, stream: Any) -> None:
-    limit, context = media.reading.limits.pixels, stream.codec_context
+    limit, context = media.request.limits.pixels, stream.codec_context
     if media.oversize or (context and context.width * context.height > limit):
         raise JobError("too_large", f"The picture has more than the limit of {limit} pixels.")
     if stream.disposition & Disposition.dependent:
@@ -74,8 +74,8 @@ class _Sampler:
     """
 
     def __init__(self, media: Media, stream: Any) -> None:
-        self._media, self._stream, self._reading = media, stream, media.reading
-        self._slot = self._reading.first_slot
+        self._media, self._stream, self._request = media, stream, media.request
+        self._slot = self._request.first_slot
         self._interval = 1 / float(stream.guessed_rate or 25)
         self._clock = -self._interval  # of the last decoded frame
         self._valid_from = -math.inf  # frames before a keyframe that we jumped to are not whole
@@ -85,7 +85,7 @@ class _Sampler:
 
     @property
     def _due(self) -> float:
-        return self._reading.start + self._slot / self._reading.fps - SLOT_TOLERANCE
+        return self._request.start + self._slot / self._request.fps - SLOT_TOLERANCE
 
     def __iter__(self) -> Iterator[tuple[float, Any]]:
         for frame in self._frames():
@@ -98,26 +98,26 @@ class _Sampler:
             if time < self._due:
                 self._showing = frame if not self._slot else None
                 continue
-            if time >= min(self._due + 1 / self._reading.fps, self._reading.end):
+            if time >= min(self._due + 1 / self._request.fps, self._request.end):
                 yield from self._held_frame()
-            if time >= self._reading.end:
+            if time >= self._request.end:
                 return
             self._showing, self._slot = (
                 None,
-                slot_after(time, self._reading.start, self._reading.fps),
+                slot_after(time, self._request.start, self._request.fps),
             )
             self.taken += 1
             yield time, frame
             if self._media.still:
                 return
-        if self.reached and self.reached > self._reading.start:
+        if self.reached and self.reached > self._request.start:
             yield from self._held_frame()
 
     def _held_frame(self) -> Iterator[tuple[float, Any]]:
         """A screen recording may show one frame for minutes, from before the span began."""
         if self._showing is not None:
             self.taken += 1
-            yield self._reading.start, self._showing
+            yield self._request.start, self._showing
 
     def _frames(self) -> Iterator[Any]:
         media, context = self._media, self._stream.codec_context
@@ -126,8 +126,8 @@ class _Sampler:
         stamps_are_true = media.container.format.name != "avi"  # AVI stamps follow decoding order
         for number, (time, packet) in enumerate(media.packets(self._stream)):
             if not number:
-                context.options = {"max_pixels": str(self._reading.limits.pixels)}
-                context.thread_type, context.thread_count = "AUTO", self._reading.threads
+                context.options = {"max_pixels": str(self._request.limits.pixels)}
+                context.thread_type, context.thread_count = "AUTO", self._request.threads
             known = time is not None and stamps_are_true
             may_jump = known and furthest < self._due and (self._slot or (time or 0) <= self._due)
             if packet.is_keyframe and waiting and may_jump and context.name in _CLEAN_KEYFRAMES:
@@ -156,7 +156,7 @@ class _Sampler:
             yield from self._media.decoded(self._stream, packet, time or self._clock)
 
     def _reach(self, time: float) -> None:
-        self.reached = min(max(self.reached or 0, time), self._reading.end)
+        self.reached = min(max(self.reached or 0, time), self._request.end)
         self._media.check_length(self.reached)
 
 

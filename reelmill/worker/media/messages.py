@@ -25,7 +25,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Reading:
+class DecodeRequest:
     """A request to a child."""
 
     what: Literal["contents", "speech", "frames", "count", "text"]
@@ -92,7 +92,7 @@ class End:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class DecodeFailure:
     code: str
     message: str
 

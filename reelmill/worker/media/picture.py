@@ -16,7 +16,7 @@ BT2020_TO_BT709 = np.array(
 )
 
 
-class Painter:
+class FrameRenderer:
     def __init__(self, pixel_aspect: Fraction | None) -> None:
         self._pixel_aspect = float(pixel_aspect or 1)
         self._scalers: dict[tuple[int, int], VideoReformatter] = {}

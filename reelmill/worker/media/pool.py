@@ -13,10 +13,10 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 from reelmill import codec
-from reelmill.tasks.errors import JobError, PassingFault
+from reelmill.tasks.errors import JobError, TransientError
 from reelmill.tasks.settings import Settings
 from reelmill.worker.hardware import Hardware
-from reelmill.worker.media.messages import LENGTH, End, Limits, Reading, Refusal
+from reelmill.worker.media.messages import LENGTH, DecodeFailure, DecodeRequest, End, Limits
 from reelmill.worker.pipelines.attempt import Attempt
 
 BUFFER_BYTES = 16 << 20
@@ -29,7 +29,7 @@ from reelmill.tasks.processes.child_process import die_with_parent; die_with_par
 from reelmill.worker.media.child import serve; serve(*map(int, sys.argv[1:3]))"""
 
 
-class Decoders:
+class DecoderPool:
     def __init__(self, settings: Settings, hardware: Hardware) -> None:
         self._limits = Limits(settings.max_input_seconds, settings.max_pixels, settings.max_streams)
         self._stall, self._count = settings.decoder_stall_seconds, hardware.decoders
@@ -44,19 +44,19 @@ class Decoders:
         async with self._child() as child:
             # A second thread is quicker, but can double the CPU time that a frame takes.
             threads = 2 if 2 * self._busy <= self._count else 1
-            reading = Reading(
+            request = DecodeRequest(
                 what, os.fsencode(attempt.path), self._limits, spec.start or 0.0,
                 spec.end or math.inf, spec.audio_track, spec.channels == "split", threads=threads,
                 **options,
             )  # fmt: skip
-            child.send(reading)
+            child.send(request)
             while True:
                 with attempt.timing("decode"):
                     message = await child.receive(self._stall)
-                if isinstance(message, End | Refusal):
+                if isinstance(message, End | DecodeFailure):
                     break
                 yield message
-        if isinstance(message, Refusal):
+        if isinstance(message, DecodeFailure):
             raise JobError(message.code, message.message)
         yield message
 
@@ -120,9 +120,9 @@ class _Child:
             raise RuntimeError("a decoder could not start")
         self._greeted = True
 
-    def send(self, reading: Reading) -> None:
-        request = codec.encode(reading)
-        self.process.stdin.write(LENGTH.pack(len(request)) + request)
+    def send(self, request: DecodeRequest) -> None:
+        message = codec.encode(request)
+        self.process.stdin.write(LENGTH.pack(len(message)) + message)
 
     async def receive(self, stall: float) -> Any:
         # Silence is counted in ticks, so the time that this worker spent frozen is not held
@@ -137,7 +137,7 @@ class _Child:
                 continue
             except asyncio.IncompleteReadError:
                 status = await self.process.wait()
-                raise PassingFault(
+                raise TransientError(
                     "unreadable_media", f"The decoder crashed with status {status}."
                 ) from None
             silent = 0.0

@@ -22,7 +22,7 @@ _STEP = np.dtype([("samples", "f4", STEP), ("time", "f8"), ("chance", "f4"), ("l
 
 
 def read_speech(media: Media) -> Iterator[SpeechWindow | End]:
-    reading, stream = media.reading, media.sound()
+    request, stream = media.request, media.sound()
     if stream is None:
         hint = " To ask about its picture, give a question with --prompt." * bool(media.picture())
         raise JobError("no_audio", f"The file has no sound track.{hint}")
@@ -30,9 +30,9 @@ def read_speech(media: Media) -> Iterator[SpeechWindow | End]:
     sound, level = Sound(media, stream), 0.0
     channels: list[_Channel] = []
     for block in sound:
-        rows = block if reading.split else mixed(block)[None]
+        rows = block if request.split else mixed(block)[None]
         channels = channels or [
-            _Channel(media, i if reading.split else None) for i in range(len(rows))
+            _Channel(media, i if request.split else None) for i in range(len(rows))
         ]
         # One level for all channels, so that one side's echo on the other stays faint.
         level = max(level / 2, float(np.abs(rows).max()))
@@ -57,7 +57,7 @@ class _Channel:
         steps["samples"] = np.pad(samples, (0, -len(samples) % STEP)).reshape(-1, STEP)
         steps["length"] = np.minimum(len(samples) - np.arange(len(steps)) * STEP, STEP)
         steps["time"] = (
-            self._media.reading.start + (self._count + np.arange(len(steps))) * STEP_SECONDS
+            self._media.request.start + (self._count + np.arange(len(steps))) * STEP_SECONDS
         )
         steps["chance"] = self._detector.chances(steps["samples"], level)
         self._count += len(steps)

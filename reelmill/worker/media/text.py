@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from reelmill.tasks.errors import JobError
-from reelmill.worker.media.messages import End, Lines, Reading
+from reelmill.worker.media.messages import DecodeRequest, End, Lines
 
 MAX_BYTES = 64 << 20  # far more than a million tokens
 LINE_CHARACTERS = 300
@@ -33,19 +33,19 @@ def is_text(path: bytes) -> bool:
     return bool(sample) and odd <= len(sample) / 1000
 
 
-def read_text(reading: Reading) -> Iterator[Lines | End]:
-    with open(reading.path, "rb") as file:  # noqa: PTH123
+def read_text(request: DecodeRequest) -> Iterator[Lines | End]:
+    with open(request.path, "rb") as file:  # noqa: PTH123
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise JobError("too_large", f"The text has more than the limit of {MAX_BYTES} bytes.")
     rows = _decoded(data).splitlines()
     timed = any(_CUE_TIMES.match(row) for row in rows[:50])
-    if not timed and (reading.start or reading.end < float("inf")):
+    if not timed and (request.start or request.end < float("inf")):
         raise JobError(
             "unsupported_option", "`start` and `end` need times, and this text has none."
         )
     cues = list(_cues(rows)) if timed else [(0.0, 0.0, row) for row in rows]
-    cues = [cue for cue in cues if cue[1] >= reading.start and cue[0] < reading.end]
+    cues = [cue for cue in cues if cue[1] >= request.start and cue[0] < request.end]
     lines = [(start, end, piece) for start, end, text in cues for piece in short_pieces(text)]
     if not lines:
         raise JobError("unreadable_media", "The file holds no text, or none in the span.")

@@ -19,7 +19,7 @@ Timing = Callable[[str], AbstractContextManager[None]]
 
 
 @dataclass(frozen=True)
-class Listening:
+class DecodeOptions:
     """How to hear a window."""
 
     language: str | None
@@ -47,7 +47,7 @@ class Phrase(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Heard:
+class Hypothesis:
     phrases: list[Phrase]
     language: str | None
     cut_off: bool
@@ -75,15 +75,15 @@ class SpeechModel(Model, Protocol):
 
     async def detect_language(self, samples: np.ndarray) -> str | None: ...
 
-    async def hear(self, samples: np.ndarray, how: Listening) -> Heard: ...
+    async def transcribe(self, samples: np.ndarray, options: DecodeOptions) -> Hypothesis: ...
 
 
-class Pruning(NamedTuple):
+class PruningOptions(NamedTuple):
     rate: float | Literal["auto"]
     by: Literal["embeddings", "pixels"]
 
 
-class Seen(NamedTuple):
+class EncodedFrames(NamedTuple):
     """A span of frames after pruning. Its first frame is whole.
 
     On the native route the engine encodes and prunes later, so a frame is one cell of raw pixels.
@@ -94,7 +94,7 @@ class Seen(NamedTuple):
     encoded: int  # tokens that went through the encoder
 
 
-class Shot(NamedTuple):
+class Frame(NamedTuple):
     time: float
     embeds: torch.Tensor  # the tokens that this frame kept
 
@@ -104,20 +104,20 @@ class VisionModel(Model, Protocol):
     side: int  # of a frame, in pixels
     cells: int  # tokens of a whole frame
 
-    def pruning(self, spec: JobSpec) -> Pruning:
+    def pruning(self, spec: JobSpec) -> PruningOptions:
         """What the job asks for, or else the model's best. Raises `unsupported_option`."""
 
     def kept_tokens(self, mask: torch.Tensor) -> int: ...
 
-    async def see(self, frames: np.ndarray, pruning: Pruning) -> Seen: ...
+    async def encode(self, frames: np.ndarray, pruning: PruningOptions) -> EncodedFrames: ...
 
     def count(self, texts: Sequence[str]) -> list[int]: ...
 
-    def shot_tokens(self, shot: Shot) -> int:
+    def frame_tokens(self, frame: Frame) -> int:
         """What the shot adds to a prompt, with its time label."""
 
     def prompt(
-        self, shots: Sequence[Shot], seconds: float | None, text: str, opening: str = ""
+        self, frames: Sequence[Frame], seconds: float | None, text: str, opening: str = ""
     ) -> Prompt:
         """The shots of a video this long, or of a still image if None, and then plain text.
 
@@ -131,7 +131,7 @@ class VisionModel(Model, Protocol):
 
 
 @dataclass(frozen=True)
-class Models:
+class LoadedModels:
     hardware: Hardware
     speech: SpeechModel
     vision: VisionModel | None

@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from reelmill.tasks.ledger.records import Record, job_folder
+from reelmill.tasks.ledger.records import JobRecord, job_folder
 from reelmill.tasks.storage.store import Store
-from reelmill.worker.stored_items import Shelf, digest
+from reelmill.worker.stored_items import ItemStore, digest
 
 T = TypeVar("T")
 
@@ -20,9 +20,9 @@ class Attempt:
     path: Path  # of the input, once fetched
     content: str  # sha256:<hex> of the input, once fetched
 
-    def __init__(self, record: Record, store: Store) -> None:
+    def __init__(self, record: JobRecord, store: Store) -> None:
         self.record, self.store = record, store
-        self.id, self.spec = record.info.id, record.order.spec
+        self.id, self.spec = record.info.id, record.definition.spec
         self.result = record.blank_result()
         self.progress = 0.0
         self._open: collections.Counter[str] = collections.Counter()
@@ -47,16 +47,16 @@ class Attempt:
             if not self._open[stage]:
                 timings[stage] = round(timings[stage] + time.perf_counter(), 4)
 
-    async def resuming(
+    async def checkpointed(
         self, facts: list[Any], kind: type[T], work: Callable[[], Awaitable[T]]
     ) -> T:
         """Do one window's work, unless an earlier attempt did with the same input and `facts`."""
         if "raw" in self.spec.artifacts or "embeddings" in self.spec.artifacts:
             return await work()
-        shelf = Shelf(self.store, f"{job_folder(self.id)}windows/")
+        items = ItemStore(self.store, f"{job_folder(self.id)}windows/")
         name = digest(self.content, self.spec.options(), facts)
-        if self.record.attempt > 1 and (done := await shelf.get(name, kind)) is not None:
+        if self.record.attempt > 1 and (done := await items.get(name, kind)) is not None:
             return done
         done = await work()
-        await shelf.put(name, done)
+        await items.put(name, done)
         return done

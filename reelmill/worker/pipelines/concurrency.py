@@ -11,7 +11,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Lanes:
+class WindowLimiter:
     """A worker-wide bound on windows in flight, shared fairly.
 
     A job waits for one lane at a time and waiters are served in turn, so a long job cannot push

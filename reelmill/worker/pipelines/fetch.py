@@ -14,7 +14,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 import httpx
 
-from reelmill.tasks.errors import JobError, PassingFault, Unavailable
+from reelmill.tasks.errors import JobError, TransientError, Unavailable
 from reelmill.tasks.ledger.records import Source, input_key
 from reelmill.tasks.nonce import nonce
 from reelmill.tasks.outbound import Outbound
@@ -50,7 +50,7 @@ async def fetched(attempt: Attempt, settings: Settings, scratch: Path) -> AsyncI
 class _Fetch:
     def __init__(self, attempt: Attempt, settings: Settings, download: Path) -> None:
         self._attempt, self._settings, self.download = attempt, settings, download
-        self._source: Source = attempt.record.order.source
+        self._source: Source = attempt.record.definition.source
         self.abandoned, self.may_download = threading.Event(), False
 
     def is_at_hand(self) -> bool:
@@ -134,7 +134,7 @@ class _Fetch:
                     Bucket=bucket, Key=key, **(pin if source.version else {})
                 )
             except NoCredentialsError:
-                raise PassingFault(
+                raise TransientError(
                     "not_found", f"The worker has no S3 credentials for {url}."
                 ) from None
             except ParamValidationError:
@@ -158,13 +158,13 @@ class _Fetch:
         try:
             with Outbound(self._settings.allowed_networks).request("GET", url) as response:
                 if (status := response.status_code) != 200:
-                    fault = PassingFault if status >= 500 or status in (408, 429) else JobError
+                    fault = TransientError if status >= 500 or status in (408, 429) else JobError
                     raise fault("not_found", f"{uri} answered with status {status}.")
                 length = response.headers.get("content-length", "")
                 self._check_size(int(length) if length.isdecimal() else 0)
                 self._save(response.iter_bytes(CHUNK))
         except httpx.HTTPError as error:
-            raise PassingFault(
+            raise TransientError(
                 "not_found", f"{uri} could not be fetched: {redact(str(error))}"
             ) from None
 

@@ -17,7 +17,7 @@ from reelmill.tasks.ledger.records import memory_pointer
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage.store import Store
 from reelmill.worker.pipelines.attempt import Attempt
-from reelmill.worker.stored_items import KEPT_VERSION, Shelf, digest
+from reelmill.worker.stored_items import KEPT_VERSION, ItemStore, digest
 
 T = TypeVar("T")
 
@@ -25,19 +25,19 @@ ROOT = "memory/"
 SWEEP_SECONDS = 600.0
 
 
-class Memory:
+class MediaCache:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.store, self.cap, self._seconds = store, settings.memory_bytes, settings.memory_seconds
         self._namespace = settings.namespace
         self._swept_at = -float("inf")
         self.size = 0  # as of the last sweep, and what this worker has added since
 
-    async def of(self, attempt: Attempt) -> Recollection:
+    async def of(self, attempt: Attempt) -> RecordingCache:
         folder = f"{ROOT}{digest(self._namespace, attempt.record.tenant, attempt.content)}/"
         if self.cap:
             with contextlib.suppress(Unavailable):
                 await asyncio.to_thread(self._mark_used, attempt.id, folder)
-        return Recollection(self, folder)
+        return RecordingCache(self, folder)
 
     def sweep_if_due(self) -> bool:
         overdue = time.monotonic() - self._swept_at > min(SWEEP_SECONDS, self._seconds / 2)
@@ -65,20 +65,20 @@ class Memory:
         self.store.put(f"{folder}used", b"", replace=True)
 
 
-class Recollection:
+class RecordingCache:
     """One recording's memory. `facts` are all that an item depends on besides the content."""
 
-    def __init__(self, memory: Memory, folder: str) -> None:
-        self._memory, self._shelf = memory, Shelf(memory.store, folder)
+    def __init__(self, cache: MediaCache, folder: str) -> None:
+        self._cache, self._items = cache, ItemStore(cache.store, folder)
         self._added = 0
 
     async def get(self, facts: list[Any], name: str, kind: type[T]) -> T | None:
-        if not self._memory.cap:
+        if not self._cache.cap:
             return None
-        return await self._shelf.get(f"{digest(KEPT_VERSION, facts)}/{name}", kind)
+        return await self._items.get(f"{digest(KEPT_VERSION, facts)}/{name}", kind)
 
     async def put(self, facts: list[Any], name: str, item: Any) -> None:
-        if self._added < self._memory.cap:
-            added = await self._shelf.put(f"{digest(KEPT_VERSION, facts)}/{name}", item)
+        if self._added < self._cache.cap:
+            added = await self._items.put(f"{digest(KEPT_VERSION, facts)}/{name}", item)
             self._added += added
-            self._memory.size += added
+            self._cache.size += added

@@ -8,41 +8,43 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
-from reelmill.tasks.errors import JobError, PassingFault, ReelmillError
+from reelmill.tasks.errors import JobError, ReelmillError, TransientError
 from reelmill.tasks.result import Error, Result, Status
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage.store import Store
-from reelmill.worker.media.pool import Decoders
-from reelmill.worker.models.protocol import Models
-from reelmill.worker.pipelines.ask.answerer import Asker
+from reelmill.worker.media.pool import DecoderPool
+from reelmill.worker.models.protocol import LoadedModels
+from reelmill.worker.pipelines.ask.answerer import Answerer
 from reelmill.worker.pipelines.attempt import Attempt
 from reelmill.worker.pipelines.fetch import fetched
-from reelmill.worker.pipelines.media_cache import Memory
+from reelmill.worker.pipelines.media_cache import MediaCache
 from reelmill.worker.pipelines.scratch import scratch_folder
 from reelmill.worker.pipelines.transcribe.transcriber import Transcriber
 
-ModelLoader = Callable[[Settings, set[str]], Awaitable[Models]]
+ModelLoader = Callable[[Settings, set[str]], Awaitable[LoadedModels]]
 
 
 class Pipeline:
-    def __init__(self, settings: Settings, store: Store, models: Models, scratch: Path) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, models: LoadedModels, scratch: Path
+    ) -> None:
         self._settings, self._scratch, self.models = settings, scratch, models
-        self.memory = Memory(settings, store)
-        self._decoders = Decoders(settings, models.hardware)
+        self.cache = MediaCache(settings, store)
+        self._decoders = DecoderPool(settings, models.hardware)
         self._transcriber = Transcriber(models, self._decoders)
-        self._asker = Asker(settings, models, self._decoders, self._transcriber, self.memory)
+        self._answerer = Answerer(settings, models, self._decoders, self._transcriber, self.cache)
         self._cleanup = contextlib.ExitStack()
 
     async def run(self, attempt: Attempt) -> Result:
         """A succeeded or failed result. Outages and passing faults are raised instead."""
         spec, result = attempt.spec, attempt.result
-        task = self._asker if spec.resolved_task == "ask" else self._transcriber
+        task = self._answerer if spec.resolved_task == "ask" else self._transcriber
         try:
             with attempt.timing("total"):
                 task.check(spec)
                 async with _deadline(spec.timeout), fetched(attempt, self._settings, self._scratch):
                     await task.run(attempt)
-        except PassingFault:
+        except TransientError:
             raise
         except JobError as error:
             result.error = Error(error.code, error.message)

@@ -15,11 +15,11 @@ from collections.abc import Awaitable, Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from reelmill.tasks.errors import JobError, PassingFault, Unavailable
+from reelmill.tasks.errors import JobError, TransientError, Unavailable
 from reelmill.tasks.ledger.connection import durability_risks, reaching
-from reelmill.tasks.ledger.fleet import Presence
+from reelmill.tasks.ledger.fleet import WorkerReporter
 from reelmill.tasks.ledger.ledger import Ending, Lease, Ledger
-from reelmill.tasks.ledger.records import Record, job_folder
+from reelmill.tasks.ledger.records import JobRecord, job_folder
 from reelmill.tasks.logs import current_job
 from reelmill.tasks.nonce import nonce
 from reelmill.tasks.result import Models, Result
@@ -29,10 +29,10 @@ from reelmill.worker.engines.protocol import EngineDied
 from reelmill.worker.hardware import Hardware
 from reelmill.worker.pipelines.attempt import Attempt
 from reelmill.worker.pipelines.pipeline import ModelLoader, Pipeline
-from reelmill.worker.retry import patiently
+from reelmill.worker.retry import with_retries
 from reelmill.worker.runtime.housekeeping import Housekeeping
 from reelmill.worker.runtime.leases import Leases
-from reelmill.worker.runtime.ledger_batcher import Clerk
+from reelmill.worker.runtime.ledger_batcher import LedgerBatcher
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -52,14 +52,14 @@ class Dispatcher:
         self._loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(64, "blocking"))
         # Threads of their own, because a store that hangs can take all of the others.
         self._ledger_threads = concurrent.futures.ThreadPoolExecutor(8, "ledger")
-        self._claims: Clerk[tuple[str, str], Record | None] = Clerk(
+        self._claims: LedgerBatcher[tuple[str, str], JobRecord | None] = LedgerBatcher(
             lambda claims: self._insisting(self._ledger.claim_many, claims, name)
         )
-        self._endings: Clerk[Ending, bool] = Clerk(
+        self._endings: LedgerBatcher[Ending, bool] = LedgerBatcher(
             lambda endings: self._insisting(self._ledger.finish_many, endings)
         )
         self._running: set[Lease] = set()
-        self._presence = Presence(self._ledger, name, self._running.__len__)
+        self._reporter = WorkerReporter(self._ledger, name, self._running.__len__)
         self._quarantine = asyncio.Lock()
         self._draining = False
         self._stop_at = float("inf")
@@ -69,10 +69,10 @@ class Dispatcher:
         threading.Thread(target=self._loop.run_forever, name="jobs", daemon=True).start()
         self._warning = asyncio.run_coroutine_threadsafe(self._warn_about_redis(), self._loop)
         self._pipeline = self._run(Pipeline.open(self._settings, self._store, tasks, load_models))
-        models, memory = self._pipeline.models, self._pipeline.memory
+        models, cache = self._pipeline.models, self._pipeline.cache
         names = Models(models.speech.name, models.vision.name if models.vision else None)
-        self._presence.join(tasks, names, models.hardware.device)
-        self._housekeeping = Housekeeping(self._ledger, self._store, memory, self._presence)
+        self._reporter.join(tasks, names, models.hardware.device)
+        self._housekeeping = Housekeeping(self._ledger, self._store, cache, self._reporter)
         self._leases.start()
         self._housekeeping.start()
         self._watch = asyncio.run_coroutine_threadsafe(self._watch_engines(), self._loop)
@@ -100,7 +100,7 @@ class Dispatcher:
         self._run(self._pipeline.close())
 
     async def _attend(self, job_id: str) -> None:
-        record = await self._claims.ask((job_id, nonce()))
+        record = await self._claims.submit((job_id, nonce()))
         if record is None:
             return
         lease, attempt = Lease(job_id, record.attempt), Attempt(record, self._store)
@@ -109,7 +109,7 @@ class Dispatcher:
             await self._insisting(self._ledger.release, lease)
             return
         if record.info.attempts > 1:
-            self._presence.count_retry(record.info.task)
+            self._reporter.count_retry(record.info.task)
         self._running.add(lease)
         work = asyncio.create_task(self._produce(attempt))
         work.add_done_callback(lambda _: self._running.discard(lease))
@@ -134,7 +134,7 @@ class Dispatcher:
         data = (
             await asyncio.to_thread(result.to_msgpack) if result.artifacts else result.to_msgpack()
         )
-        await patiently(self._store.put, key, data)
+        await with_retries(self._store.put, key, data)
         return result, key
 
     async def _conclude(self, lease: Lease, outcome: Awaitable[tuple[Result, str]]) -> None:
@@ -152,16 +152,16 @@ class Dispatcher:
         except Exception as error:
             if isinstance(error, EngineDied):
                 self._break_down(str(error))
-            fault = error if isinstance(error, PassingFault) else _internal(error)
+            fault = error if isinstance(error, TransientError) else _internal(error)
             log.warning("job.attempt_failed", extra={"code": fault.code, "reason": fault})
             await release(back_off, fault, costly=True)
         else:
             await self._commit(lease, result, key)
 
     async def _commit(self, lease: Lease, result: Result, key: str) -> None:
-        committed = await self._endings.ask(Ending(lease, key, result.error))
+        committed = await self._endings.submit(Ending(lease, key, result.error))
         if committed:
-            self._presence.count(result)
+            self._reporter.count(result)
             facts = {"code": result.error.code} if result.error else {}
             log.info(f"job.{result.status}", extra=facts | {"seconds": result.timings["total"]})
         elif committed is False:  # with no answer, the result may be the job's
@@ -206,14 +206,14 @@ class Dispatcher:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
 
-def _suspect(record: Record) -> bool:
+def _suspect(record: JobRecord) -> bool:
     """Jobs that keep meeting a dying engine run one at a time, so only the culprit fails."""
     error = record.info.error
     return record.info.attempts > 2 and error is not None and error.message == str(EngineDied())
 
 
-def _internal(error: Exception) -> PassingFault:
+def _internal(error: Exception) -> TransientError:
     log.error("job.crashed", exc_info=error)
-    return PassingFault(
+    return TransientError(
         "internal_error", f"The worker failed with {type(error).__name__}; see its log."
     )

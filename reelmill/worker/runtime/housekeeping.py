@@ -7,13 +7,13 @@ import logging
 import threading
 from collections.abc import Callable
 
-from reelmill.tasks.delivery.outbox import Courier
+from reelmill.tasks.delivery.outbox import OutboxDispatcher
 from reelmill.tasks.errors import Unavailable
-from reelmill.tasks.ledger.fleet import Presence
+from reelmill.tasks.ledger.fleet import WorkerReporter
 from reelmill.tasks.ledger.ledger import SWEEP, Ledger
 from reelmill.tasks.storage.removal import remove_stored
 from reelmill.tasks.storage.store import Store
-from reelmill.worker.pipelines.media_cache import Memory
+from reelmill.worker.pipelines.media_cache import MediaCache
 
 log = logging.getLogger(__name__)
 
@@ -21,20 +21,22 @@ log = logging.getLogger(__name__)
 class Housekeeping:
     """Each chore has its own thread, so that a slow store never delays reaping."""
 
-    def __init__(self, ledger: Ledger, store: Store, memory: Memory, presence: Presence) -> None:
-        self._presence = presence
-        self._ledger, self._store, self._memory = ledger, store, memory
-        self._courier = Courier(ledger, store)
+    def __init__(
+        self, ledger: Ledger, store: Store, cache: MediaCache, reporter: WorkerReporter
+    ) -> None:
+        self._reporter = reporter
+        self._ledger, self._store, self._cache = ledger, store, cache
+        self._outbox_dispatcher = OutboxDispatcher(ledger, store)
         self._closed = threading.Event()
 
     def start(self) -> None:
         settings = self._ledger.settings
         chores: dict[str, tuple[float, Callable[[], bool]]] = {
             "reap": (min(settings.lease_seconds / 4, 0.5), lambda: self._ledger.reap() >= SWEEP),
-            "deliver": (0.2, lambda: self._courier.deliver_due() > 0),
+            "deliver": (0.2, lambda: self._outbox_dispatcher.deliver_due() > 0),
             "expire": (min(settings.keep_seconds / 2, 5), self._expire),
-            "forget": (1, self._memory.sweep_if_due),
-            "report": (self._presence.pause, self._presence.report),
+            "forget": (1, self._cache.sweep_if_due),
+            "report": (self._reporter.pause, self._reporter.report),
         }
         for name, (pause, chore) in chores.items():
             threading.Thread(
@@ -43,9 +45,9 @@ class Housekeeping:
 
     def close(self) -> None:
         self._closed.set()
-        self._courier.close()
+        self._outbox_dispatcher.close()
         with contextlib.suppress(Unavailable):  # its presence then runs out
-            self._presence.leave()
+            self._reporter.leave()
 
     def _expire(self) -> bool:
         expired = self._ledger.expire()

@@ -11,13 +11,13 @@ from urllib.parse import unquote, urlsplit
 
 from reelmill.client.submission import Submission
 from reelmill.tasks.delivery.copies import copy_to_output
-from reelmill.tasks.errors import InvalidSpec, PassingFault, Unavailable
+from reelmill.tasks.errors import InvalidSpec, TransientError, Unavailable
 from reelmill.tasks.ledger.records import (
     DEFAULT_TENANT,
     LEDGER_VERSION,
+    JobDefinition,
     JobInfo,
-    Order,
-    Record,
+    JobRecord,
     job_folder,
     new_id,
 )
@@ -56,7 +56,7 @@ def run_directly(
             for task in running:
                 task.cancel()
             runner.run(pipeline.close())
-            pipeline.memory.sweep()
+            pipeline.cache.sweep()
 
 
 async def _run(pipeline: Pipeline, attempt: Attempt, room: asyncio.Semaphore) -> Result:
@@ -68,13 +68,13 @@ async def _run(pipeline: Pipeline, attempt: Attempt, room: asyncio.Semaphore) ->
             if attempt.spec.output:
                 await asyncio.to_thread(copy_to_output, result, attempt.spec.output)
             await asyncio.to_thread(attempt.store.delete, job_folder(attempt.id))
-        except (PassingFault, Unavailable) as error:
+        except (TransientError, Unavailable) as error:
             result.status, result.finished_at = Status.FAILED.value, datetime.now(UTC)
             result.error = Error(getattr(error, "code", "unavailable"), str(error))
     return result
 
 
-def _record(submission: Submission, batch: str, keys: set[str], settings: Settings) -> Record:
+def _record(submission: Submission, batch: str, keys: set[str], settings: Settings) -> JobRecord:
     spec, address = submission.spec, str(submission.content)
     if pinning.is_path(address):
         source = pinning.pin_file(Path(address), settings.max_input_bytes)
@@ -94,4 +94,6 @@ def _record(submission: Submission, batch: str, keys: set[str], settings: Settin
         priority=spec.priority, input=Input(source.uri, source.version), attempts=1, progress=0,
         created_at=datetime.now(UTC),
     )  # fmt: skip
-    return Record(info, Order(LEDGER_VERSION, spec, source), DEFAULT_TENANT, len(keys), 0, None, 1)
+    return JobRecord(
+        info, JobDefinition(LEDGER_VERSION, spec, source), DEFAULT_TENANT, len(keys), 0, None, 1
+    )

@@ -15,7 +15,7 @@ Answer = TypeVar("Answer")
 GATHER_SECONDS = 0.005
 
 
-class Clerk(Generic[Request, Answer]):
+class LedgerBatcher(Generic[Request, Answer]):
     """Lives on one event loop. `send` gives an answer for each request, or None if it gave up."""
 
     def __init__(self, send: Callable[[list[Request]], Awaitable[list[Answer] | None]]) -> None:
@@ -23,7 +23,7 @@ class Clerk(Generic[Request, Answer]):
         self._waiting: list[tuple[Request, asyncio.Future[Answer | None]]] = []
         self._sending: asyncio.Task[None] | None = None
 
-    async def ask(self, request: Request) -> Answer | None:
+    async def submit(self, request: Request) -> Answer | None:
         answer: asyncio.Future[Answer | None] = asyncio.get_running_loop().create_future()
         self._waiting.append((request, answer))
         if self._sending is None or self._sending.done():

@@ -10,7 +10,7 @@ HANDFUL = 32
 _SCRIPT = (resources.files("reelmill.tasks.ledger") / "lua" / "pop.lua").read_text()
 
 
-def take_handfuls(channel: Any) -> None:
+def prefetch_messages(channel: Any) -> None:
     """After each message that its blocking pop brings, the channel takes more if it has room."""
     take_one = channel.handlers["BRPOP"]
 

@@ -9,7 +9,7 @@ from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 from kombu import Connection
 
-from reelmill.worker.runtime.prefetch import take_handfuls
+from reelmill.worker.runtime.prefetch import prefetch_messages
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class ReconnectingConsumer(Consumer):
 
     def connect(self) -> Connection:
         connection = super().connect()
-        take_handfuls(connection.default_channel)
+        prefetch_messages(connection.default_channel)
         return connection
 
     def ensure_connected(self, conn: Connection) -> Connection:

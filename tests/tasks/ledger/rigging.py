@@ -5,7 +5,13 @@ import json
 
 from reelmill import codec
 from reelmill.tasks.ledger.ledger import Ledger
-from reelmill.tasks.ledger.records import DEFAULT_TENANT, LEDGER_VERSION, Order, Source, new_id
+from reelmill.tasks.ledger.records import (
+    DEFAULT_TENANT,
+    LEDGER_VERSION,
+    JobDefinition,
+    Source,
+    new_id,
+)
 from reelmill.tasks.spec import parse_spec
 
 SWITCHES = {
@@ -45,7 +51,7 @@ class RiggedLedger(Ledger):
 
 def order_of(replies=None, **fields):
     spec = parse_spec({"input": "s3://media/a.wav", **fields})
-    return Order(LEDGER_VERSION, spec, Source(spec.input, spec.input), replies or {})
+    return JobDefinition(LEDGER_VERSION, spec, Source(spec.input, spec.input), replies or {})
 
 
 def accept(ledger, job_id=None, batch=None, **fields):

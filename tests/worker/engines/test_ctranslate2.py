@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from reelmill.tasks.spec import Sampling
-from reelmill.worker.models.protocol import Listening
+from reelmill.worker.models.protocol import DecodeOptions
 from tests.in_process import loaded
 from tests.needs import need_model, need_module
 from tests.recordings import RATE, speech, word_error_rate
@@ -22,17 +22,17 @@ def whisper(tmp_path_factory):
         yield model
 
 
-def hear(whisper, clip, language=None, hints=(), raw=False, **sampling):
-    how = Listening(
+def transcribe(whisper, clip, language=None, hints=(), raw=False, **sampling):
+    options = DecodeOptions(
         language, hints, None, Sampling(**sampling), raw, lambda _: contextlib.nullcontext()
     )
-    return whisper.model.hear(clip, how)
+    return whisper.model.transcribe(clip, options)
 
 
 def test_a_mixed_batch_gives_the_words_times_and_language_of_the_reference(whisper):
     cases = [(speech(), None, ()), (speech()[: 5 * RATE], "en", ()), (speech(), "en", ("Zyxwell",))]
-    fast = whisper.run(*(hear(whisper, *case) for case in cases))
-    exact = whisper.run(*(hear(whisper, *case, raw=True) for case in cases))
+    fast = whisper.run(*(transcribe(whisper, *case) for case in cases))
+    exact = whisper.run(*(transcribe(whisper, *case, raw=True) for case in cases))
     assert word_error_rate([each.text for each in exact], [each.text for each in fast]) < 0.05
     for ours, theirs in zip(fast, exact, strict=True):
         assert (ours.language, ours.cut_off, ours.raw, bool(theirs.raw)) == (
@@ -45,14 +45,16 @@ def test_a_mixed_batch_gives_the_words_times_and_language_of_the_reference(whisp
 
 
 def test_each_request_of_a_batch_keeps_its_own_token_limit(whisper):
-    short, whole = whisper.run(*(hear(whisper, speech(), "en", max_tokens=n) for n in (5, None)))
+    short, whole = whisper.run(
+        *(transcribe(whisper, speech(), "en", max_tokens=n) for n in (5, None))
+    )
     assert (short.tokens, short.cut_off, whole.cut_off) == (5, True, False)
     assert whole.text.startswith(short.text)
 
 
 def test_penalties_are_honoured(whisper):
-    def count_of_the(heard):
-        return heard.text.split().count("the")
+    def count_of_the(hypothesis):
+        return hypothesis.text.split().count("the")
 
-    plain, banned = whisper.run(*(hear(whisper, speech(), no_repeat_ngram=n) for n in (0, 1)))
+    plain, banned = whisper.run(*(transcribe(whisper, speech(), no_repeat_ngram=n) for n in (0, 1)))
     assert count_of_the(plain) > 1 >= count_of_the(banned)

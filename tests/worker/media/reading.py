@@ -6,20 +6,20 @@ import numpy as np
 
 from reelmill.worker.media import child, container
 from reelmill.worker.media.audio import Sound
-from reelmill.worker.media.messages import Limits, Reading
+from reelmill.worker.media.messages import DecodeRequest, Limits
 
 LIMITS = Limits(seconds=172800, pixels=2**27, streams=256)
 
 
 def read(what, path, limits=LIMITS, **options):
     """The messages, and the `End`."""
-    *messages, end = child.read(Reading(what, os.fsencode(path), limits, **options))
+    *messages, end = child.read(DecodeRequest(what, os.fsencode(path), limits, **options))
     return messages, end
 
 
 def samples_of(path, **options):
     with container.opened(
-        Reading("speech", os.fsencode(path), LIMITS, **options), lambda: None
+        DecodeRequest("speech", os.fsencode(path), LIMITS, **options), lambda: None
     ) as media:
         return np.concatenate(list(Sound(media, media.sound())), axis=1)
 

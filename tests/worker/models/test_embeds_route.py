@@ -13,11 +13,11 @@ from reelmill.tasks.schemas import parse_answer
 from reelmill.tasks.spec import Sampling
 from reelmill.worker.engines.protocol import Request
 from reelmill.worker.engines.sampling import penalties_of
-from reelmill.worker.models.protocol import Pruning, Shot
+from reelmill.worker.models.protocol import Frame, PruningOptions
 from tests import random_models
 from tests.in_process import VLLM, assert_greedy, loaded
 
-NONE = Pruning(0.0, "embeddings")
+NONE = PruningOptions(0.0, "embeddings")
 
 
 @pytest.fixture(scope="module")
@@ -47,10 +47,10 @@ def noise(seed, frames=6):
 
 
 def prompt_of(smol, seed, frames=6, pruning=NONE, text="What is this? What is this?"):
-    seen = smol.run(smol.model.see(noise(seed, frames), pruning))
+    seen = smol.run(smol.model.encode(noise(seed, frames), pruning))
     rows = seen.embeds.split(seen.mask.sum(1).tolist())
     return smol.model.prompt(
-        [Shot(*shot) for shot in enumerate(rows) if len(shot[1])], frames, text
+        [Frame(*frame) for frame in enumerate(rows) if len(frame[1])], frames, text
     )
 
 
@@ -69,7 +69,7 @@ def test_the_encoder_equals_transformers(smol, oracle):
     frames = noise(0)
     pixels = torch.from_numpy(frames).permute(0, 3, 1, 2) / 127.5 - 1
     expected = oracle.get_image_features(pixels[None]).pooler_output.flatten(0, 1)
-    got = smol.run(smol.model.see(frames, NONE)).embeds
+    got = smol.run(smol.model.encode(frames, NONE)).embeds
     assert (got - expected).norm() / expected.norm() < (1e-5 if smol.exact else 3e-2)
 
 
@@ -100,22 +100,22 @@ def test_chosen_cells_attend_to_the_latest_version_of_every_other(smol, oracle, 
 
 def test_videos_in_one_batch_are_pruned_each_on_its_own(smol):
     jobs = [
-        (noise(3, 1), Pruning(0.5, "embeddings")),
+        (noise(3, 1), PruningOptions(0.5, "embeddings")),
         (noise(4, 1), NONE),
-        (noise(5), Pruning(0.75, "pixels")),
+        (noise(5), PruningOptions(0.75, "pixels")),
     ]
     jobs += [
-        (noise(6, 1).repeat(4, 0), Pruning("auto", "pixels")),
-        (noise(7), Pruning(0.5, "embeddings")),
+        (noise(6, 1).repeat(4, 0), PruningOptions("auto", "pixels")),
+        (noise(7), PruningOptions(0.5, "embeddings")),
     ]
-    together = smol.run(*(smol.model.see(*job) for job in jobs))
+    together = smol.run(*(smol.model.encode(*job) for job in jobs))
     assert [len(seen.embeds) for seen in together] == [9, 9, 13, 9, 27]
     assert [seen.encoded for seen in together] == [9, 9, 13, 9, 54]
     assert all(seen.mask[0].all() for seen in together)
 
 
 def test_a_pruned_prompt_longer_than_a_prefill_chunk_gives_the_oracles_tokens(smol, oracle):
-    request = Request(prompt_of(smol, 8, 40, Pruning(0.5, "embeddings")), Sampling(), 12)
+    request = Request(prompt_of(smol, 8, 40, PruningOptions(0.5, "embeddings")), Sampling(), 12)
     assert len(request.prompt.ids) > 512
     check_against_the_oracle(
         smol, oracle, request, smol.run(smol.model.engine.generate(request)).ids

@@ -8,7 +8,7 @@ import psutil
 from msgspec.structs import replace
 
 from reelmill.tasks.ledger.records import job_folder, new_id
-from reelmill.tasks.service import Desk
+from reelmill.tasks.service import JobService
 from reelmill.tasks.spec import parse_spec
 from tests.servers import wait_until
 from tests.workers import FakeWorker
@@ -20,7 +20,7 @@ class Mill(contextlib.ExitStack):
     def __init__(self, settings, **changes):
         super().__init__()
         self.settings = replace(settings, **{"lease_seconds": LEASE, **changes})
-        self.desk, self.folder = Desk.open(self.settings), self.settings.home_folder
+        self.service, self.folder = JobService.open(self.settings), self.settings.home_folder
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def worker(self, **options):
@@ -37,10 +37,10 @@ class Mill(contextlib.ExitStack):
         address = str(address or self.file())
         metadata = {"fake": fake or {}, **(metadata or {})}
         spec = parse_spec({"input": address, "metadata": metadata, **fields})
-        staged = self.desk.stage(address, share=share)
+        staged = self.service.stage(address, share=share)
         if meanwhile:
             meanwhile()
-        return self.desk.submit(spec, staged)
+        return self.service.submit(spec, staged)
 
     def hold(self, worker, address=None, *, fake=None, **fields):
         """Gives a job that has reached this worker's engine, and stays there until `let_go`."""
@@ -50,20 +50,20 @@ class Mill(contextlib.ExitStack):
         return job_id
 
     def gate(self, job_id):
-        return Path(self.desk.record(job_id).order.spec.metadata["fake"]["gate"])
+        return Path(self.service.record(job_id).definition.spec.metadata["fake"]["gate"])
 
     def let_go(self, job_id):
         self.gate(job_id).touch()
 
     def ending(self, job_id):
         """Waits for it. Gives the error's code or else the status, and the attempts used."""
-        wait_until(lambda: self.desk.info(job_id).status.final, 60, "the job's end")
-        info = self.desk.info(job_id)
+        wait_until(lambda: self.service.info(job_id).status.final, 60, "the job's end")
+        info = self.service.info(job_id)
         return info.error.code if info.error else info.status.value, info.attempts
 
     def stored(self, job_id):
         folder = job_folder(job_id)
-        return sorted(each.key.removeprefix(folder) for each in self.desk.store.entries(folder))
+        return sorted(each.key.removeprefix(folder) for each in self.service.store.entries(folder))
 
 
 def logged(worker, event, job_id=None):

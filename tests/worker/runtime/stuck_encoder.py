@@ -4,7 +4,7 @@ import asyncio
 
 from reelmill.tasks.settings import Settings
 from reelmill.worker.hardware import Hardware
-from reelmill.worker.models.protocol import Models, Pruning
+from reelmill.worker.models.protocol import LoadedModels, PruningOptions
 from reelmill.worker.runtime.celery_app import create_app
 from tests.fakes import FakeSpeech
 
@@ -13,17 +13,17 @@ class StuckVision(FakeSpeech):
     window, side, cells = 8192, 512, 64
 
     def pruning(self, spec):
-        return Pruning(0.5, "embeddings")
+        return PruningOptions(0.5, "embeddings")
 
     def count(self, texts):
         return [len(text.split()) for text in texts]
 
-    async def see(self, frames, pruning):
+    async def encode(self, frames, pruning):
         await asyncio.Event().wait()
 
 
 async def load(settings, tasks):
-    return Models(Hardware.of(settings, cuda=False), FakeSpeech(), StuckVision())
+    return LoadedModels(Hardware.of(settings, cuda=False), FakeSpeech(), StuckVision())
 
 
 if __name__ == "__main__":

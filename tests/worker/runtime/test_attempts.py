@@ -37,11 +37,11 @@ def test_a_passing_fault_is_retried_up_to_the_cap_and_retry_requeues_one_or_all(
     one, *others = [mill.submit(fake={"crashes": 3}) for _ in range(3)]
     assert mill.ending(lucky) == ("succeeded", 3)
     assert {mill.ending(job_id) for job_id in (one, *others)} == {("internal_error", 3)}
-    mill.desk.retry(one)
+    mill.service.retry(one)
     assert mill.ending(one) == ("succeeded", 4)
-    assert mill.desk.statuses(others) == ["failed"] * 2
-    failed = mill.desk.counts()["failed"]
-    assert mill.desk.retry_failed() == failed
+    assert mill.service.statuses(others) == ["failed"] * 2
+    failed = mill.service.counts()["failed"]
+    assert mill.service.retry_failed() == failed
     assert {mill.ending(job_id) for job_id in others} == {("succeeded", 4)}
     assert mill.ending(lucky) == ("succeeded", 3)
 
@@ -86,7 +86,7 @@ def test_an_object_that_was_replaced_fails_its_job_unless_the_bucket_keeps_versi
     put(b"sound")
     job_id = mill.submit(f"s3://{bucket}/a.wav", meanwhile=lambda: put(b"other sound"))
     assert mill.ending(job_id) == ("succeeded" if versioned else "input_changed", 1)
-    assert mill.desk.result(job_id).text == (SOUND if versioned else "")
+    assert mill.service.result(job_id).text == (SOUND if versioned else "")
 
 
 def test_a_url_is_fetched_whatever_the_case_of_its_scheme(mill):
@@ -96,7 +96,7 @@ def test_a_url_is_fetched_whatever_the_case_of_its_scheme(mill):
         threading.Thread(target=server.handle_request, daemon=True).start()
         job_id = mill.submit(f"HTTP://127.0.0.1:{server.server_port}/{path.name}")
         assert mill.ending(job_id) == ("succeeded", 1)
-    assert mill.desk.result(job_id).text == SOUND
+    assert mill.service.result(job_id).text == SOUND
 
 
 def test_an_upload_is_no_place_for_output(mill):
@@ -107,9 +107,9 @@ def test_an_upload_is_no_place_for_output(mill):
 def test_deleting_a_running_job_stops_it_and_leaves_nothing(mill, worker):
     job_id = mill.hold(worker, share=True, output={"to": str(mill.folder / "out")})
     assert mill.stored(job_id) == ["input"]
-    mill.desk.delete(job_id)
+    mill.service.delete(job_id)
     wait_until(lambda: logged(worker, "job.stopped", job_id) and "aborted" in worker.events(job_id))
     with pytest.raises(JobNotFound):
-        mill.desk.info(job_id)
+        mill.service.info(job_id)
     assert mill.stored(job_id) == []
     assert not (mill.folder / "out").exists()

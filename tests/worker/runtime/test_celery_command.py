@@ -32,12 +32,12 @@ def test_q_and_c_narrow_its_tasks_and_its_jobs_in_flight(mill):
     question = mill.submit(prompt="What is said?", priority=3)
     jobs = [mill.submit(fake={"gate": str(gate)}) for _ in range(3)]
     with celery(mill, "-Q", "reelmill.transcribe", "-c", "2") as worker:
-        wait_until(lambda: mill.desk.statuses(jobs) == ["running", "running", "queued"])
-        mill.desk.cancel(jobs[0])
+        wait_until(lambda: mill.service.statuses(jobs) == ["running", "running", "queued"])
+        mill.service.cancel(jobs[0])
         wait_until(lambda: logged(worker, "job.started", jobs[2]))
     assert worker.log.index("job.stopped") < worker.log.index(jobs[2])
     assert logged(worker, "worker.ready")[0]["tasks"] == ["transcribe"]
-    assert mill.desk.record(question).attempt == 0
+    assert mill.service.record(question).attempt == 0
 
 
 @pytest.mark.parametrize(
@@ -53,13 +53,13 @@ def test_an_option_that_cannot_work_stops_it_with_advice(mill, arguments, advice
 
 def test_a_backlog_is_taken_by_the_handful_by_priority_and_only_as_far_as_there_is_room(mill_with):
     mill = mill_with(concurrency=10, lease_seconds=600)
-    fake, redis = {"gate": str(mill.folder / "gate")}, mill.desk.ledger.redis
+    fake, redis = {"gate": str(mill.folder / "gate")}, mill.service.ledger.redis
     low, high = ([mill.submit(fake=fake, priority=p) for _ in range(7)] for p in (0, 2))
     redis.config_resetstat()
     worker = mill.worker()
     wait_until(lambda: len(worker.events()) == 10)
-    assert mill.desk.statuses(high + low) == ["running"] * 10 + ["queued"] * 4
-    assert list(iter(lambda: pop(mill.desk.ledger), None)) == low[3:]
+    assert mill.service.statuses(high + low) == ["running"] * 10 + ["queued"] * 4
+    assert list(iter(lambda: pop(mill.service.ledger), None)) == low[3:]
     assert redis.info("commandstats")["cmdstat_brpop"]["calls"] < 10
 
 

@@ -38,13 +38,13 @@ def test_a_file_that_crashes_its_decoder_fails_alone(mill, worker, path, short_t
     neighbour, job_id = mill.hold(worker, short_talk), mill.hold(worker, path)
     gate = mill.gate(job_id)
     for attempt in (1, 2):
-        wait_until(lambda attempt=attempt: mill.desk.info(job_id).attempts == attempt)
+        wait_until(lambda attempt=attempt: mill.service.info(job_id).attempts == attempt)
         decoder_of(worker, path).kill()
         gate.touch()
-        wait_until(lambda: mill.desk.info(job_id).status != "running")
+        wait_until(lambda: mill.service.info(job_id).status != "running")
         gate.unlink()
     assert mill.ending(job_id) == ("unreadable_media", 2)
-    assert "crashed" in mill.desk.result(job_id).error.message
+    assert "crashed" in mill.service.result(job_id).error.message
     mill.let_go(neighbour)
     assert mill.ending(neighbour) == ("succeeded", 1)
 
@@ -55,13 +55,13 @@ def test_a_file_that_hangs_its_decoder_fails_alone(mill, worker, path, short_tal
     mill.let_go(job_id)
     assert mill.ending(mill.submit(short_talk)) == ("succeeded", 1)
     assert mill.ending(job_id) == ("unreadable_media", 1)
-    assert "hung" in mill.desk.result(job_id).error.message
+    assert "hung" in mill.service.result(job_id).error.message
     wait_until(lambda: has_ended(decoder))
 
 
 def test_cancel_stops_the_decoder_and_aborts_the_engines_requests(mill, worker, path):
     job_id, decoder = mill.hold(worker, path), decoder_of(worker, path)
-    mill.desk.cancel(job_id)
+    mill.service.cancel(job_id)
     wait_until(lambda: has_ended(decoder) and all_aborted(worker, job_id))
     assert mill.ending(job_id) == ("cancelled", 1)
 
@@ -79,4 +79,4 @@ def test_a_long_job_does_not_starve_short_ones(mill, worker, path, short_talk):
     shorts = [mill.submit(short_talk) for _ in range(3)]
     assert {mill.ending(short) for short in shorts} == {("succeeded", 1)}
     assert worker.events(job_id) == ["start"] * 8
-    mill.desk.cancel(job_id)
+    mill.service.cancel(job_id)

@@ -7,14 +7,14 @@ import pytest
 from reelmill.tasks.errors import Unavailable
 from reelmill.tasks.ledger.records import input_key, memory_pointer, new_id
 from reelmill.tasks.storage.store import open_store
-from reelmill.worker.pipelines.media_cache import Memory
+from reelmill.worker.pipelines.media_cache import MediaCache
 from tests.servers import wait_until
 
 KEEP = 0.5
 
 
 def is_gone(mill, job_id):
-    return mill.desk.statuses([job_id]) == [None] and not mill.stored(job_id)
+    return mill.service.statuses([job_id]) == [None] and not mill.stored(job_id)
 
 
 def let_expiry_pass(mill):
@@ -26,9 +26,9 @@ def let_expiry_pass(mill):
 def remember(mill, job_id=None):
     """Memory as an `ask` job leaves it. Gives the key of its item."""
     folder = f"memory/{new_id()}/"
-    mill.desk.store.put(f"{folder}model/0", bytes(1000))
+    mill.service.store.put(f"{folder}model/0", bytes(1000))
     if job_id:
-        mill.desk.store.put(memory_pointer(job_id), folder.encode())
+        mill.service.store.put(memory_pointer(job_id), folder.encode())
     return f"{folder}model/0"
 
 
@@ -41,7 +41,7 @@ def test_a_finished_job_expires_with_its_upload_but_not_its_copy_or_its_memory(m
     wait_until(lambda: is_gone(mill, job_id), what="expiry")
     assert job_id.encode() in open_store(output["to"]).get("talk.json")
     assert path.exists()
-    assert mill.desk.store.get(item)
+    assert mill.service.store.get(item)
     assert mill.submit(idempotency_key="once") != job_id
 
 
@@ -51,9 +51,13 @@ def test_nothing_expires_that_an_unfinished_job_or_a_pending_delivery_needs(mill
     undelivered = mill.submit(output={"to": str(obstacle / "out")}, key="talk")
     queued = mill.submit(prompt="No worker takes questions.", share=True)
     running = mill.hold(worker, share=True)
-    wait_until(lambda: mill.desk.info(undelivered).deliveries["output"].tries)
+    wait_until(lambda: mill.service.info(undelivered).deliveries["output"].tries)
     let_expiry_pass(mill)
-    assert mill.desk.statuses([queued, running, undelivered]) == ["queued", "running", "succeeded"]
+    assert mill.service.statuses([queued, running, undelivered]) == [
+        "queued",
+        "running",
+        "succeeded",
+    ]
     assert mill.stored(queued) == mill.stored(running) == ["input"]
     obstacle.unlink()
     wait_until(lambda: is_gone(mill, undelivered), what="expiry")
@@ -62,22 +66,22 @@ def test_nothing_expires_that_an_unfinished_job_or_a_pending_delivery_needs(mill
 
 def test_an_upload_whose_job_was_never_accepted_expires(mill_with, monkeypatch):
     mill = mill_with(keep_seconds=KEEP)
-    recent = mill.desk.stage_stream(io.BytesIO(b"sound")).job_id
+    recent = mill.service.stage_stream(io.BytesIO(b"sound")).job_id
     monkeypatch.setattr("reelmill.tasks.service.DAY", 0)
-    old = mill.desk.stage_stream(io.BytesIO(b"sound")).job_id
+    old = mill.service.stage_stream(io.BytesIO(b"sound")).job_id
     mill.worker()
     wait_until(lambda: not mill.stored(old), what="expiry")
     let_expiry_pass(mill)
-    assert mill.desk.store.get(input_key(recent)) == b"sound"
+    assert mill.service.store.get(input_key(recent)) == b"sound"
 
 
 @pytest.mark.parametrize("limit", [{"memory_seconds": 2500}, {"memory_bytes": 2500}])
 def test_the_longest_unused_memory_goes_by_age_or_to_fit_its_cap(mill_with, limit):
     mill = mill_with(**limit)
-    store, items = mill.desk.store, {age: remember(mill) for age in (1000, 3000, 2000)}
+    store, items = mill.service.store, {age: remember(mill) for age in (1000, 3000, 2000)}
     for age, item in items.items():
         os.utime(store.root / item, (time.time() - age,) * 2)
-    Memory(mill.settings, store).sweep()
+    MediaCache(mill.settings, store).sweep()
     assert [age for age, item in items.items() if store.get(item)] == [1000, 2000]
 
 
@@ -85,18 +89,18 @@ def test_deleting_a_job_takes_its_memory_and_no_other(mill):
     job_id, other = mill.submit(), mill.submit()
     remember(mill, job_id)
     others = remember(mill, other)
-    mill.desk.delete(job_id)
-    assert {entry.key for entry in mill.desk.store.entries("memory/")} == {others}
+    mill.service.delete(job_id)
+    assert {entry.key for entry in mill.service.store.entries("memory/")} == {others}
     assert is_gone(mill, job_id)
 
 
 @pytest.mark.parametrize("pointer", [b"memory/", b"jobs/", b"memory/../", b"\xff"])
 def test_a_damaged_pointer_to_memory_takes_nothing_else_along(mill, pointer):
     job_id, other, item = mill.submit(), mill.submit(share=True), remember(mill)
-    mill.desk.store.put(memory_pointer(job_id), pointer)
-    mill.desk.delete(job_id)
+    mill.service.store.put(memory_pointer(job_id), pointer)
+    mill.service.delete(job_id)
     assert is_gone(mill, job_id)
-    assert mill.desk.store.get(item)
+    assert mill.service.store.get(item)
     assert mill.stored(other) == ["input"]
 
 
@@ -107,20 +111,20 @@ def test_a_delete_during_a_stores_outage_is_completed_by_a_worker(mill, monkeypa
         raise Unavailable("the store is down")
 
     with monkeypatch.context() as patch:
-        patch.setattr(mill.desk.store, "get", down)
-        patch.setattr(mill.desk.store, "delete", down)
-        mill.desk.delete(job_id)
-    assert mill.desk.store.get(item)
+        patch.setattr(mill.service.store, "get", down)
+        patch.setattr(mill.service.store, "delete", down)
+        mill.service.delete(job_id)
+    assert mill.service.store.get(item)
     mill.worker()
-    wait_until(lambda: is_gone(mill, job_id) and not mill.desk.store.get(item))
-    wait_until(lambda: not mill.desk.ledger.redis.exists(f"{mill.desk.ledger.prefix}deleted"))
+    wait_until(lambda: is_gone(mill, job_id) and not mill.service.store.get(item))
+    wait_until(lambda: not mill.service.ledger.redis.exists(f"{mill.service.ledger.prefix}deleted"))
 
 
 def test_memory_that_a_deleted_jobs_attempt_stores_late_goes_too(mill_with):
     mill = mill_with(keep_seconds=KEEP)
     item = remember(mill, job_id := mill.submit())
-    mill.desk.ledger.claim(job_id, "a worker that has not heard of it")
-    mill.desk.delete(job_id)
-    mill.desk.store.put(item, b"late")
+    mill.service.ledger.claim(job_id, "a worker that has not heard of it")
+    mill.service.delete(job_id)
+    mill.service.store.put(item, b"late")
     mill.worker()
-    wait_until(lambda: not mill.desk.store.get(item))
+    wait_until(lambda: not mill.service.store.get(item))

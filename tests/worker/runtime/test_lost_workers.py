@@ -24,12 +24,12 @@ def test_a_frozen_workers_job_runs_elsewhere_and_it_overwrites_nothing_on_waking
     sleeper.signal(signal.SIGSTOP)
     mill.let_go(job_id)
     mill.worker()
-    wait_until(lambda: mill.desk.info(job_id).deliveries["output"].status == "delivered")
+    wait_until(lambda: mill.service.info(job_id).deliveries["output"].status == "delivered")
 
     def state():
         versions = s3_client().list_object_versions(Bucket=bucket)["Versions"]
         shared = [(v["Key"], v["VersionId"]) for v in versions if "result-1" not in v["Key"]]
-        return mill.desk.record(job_id), mill.desk.result(job_id), shared
+        return mill.service.record(job_id), mill.service.result(job_id), shared
 
     before = state()
     sleeper.signal(signal.SIGCONT)
@@ -52,7 +52,7 @@ def test_a_job_resumes_from_its_finished_windows_if_the_model_is_the_same(
     second = mill.worker(decoding=True, environment={"REELMILL_TEST_REVISION": revision})
     unbroken = mill.submit(talk)
     assert (mill.ending(job_id), mill.ending(unbroken)) == (("succeeded", 2), ("succeeded", 1))
-    result, whole = mill.desk.result(job_id), mill.desk.result(unbroken)
+    result, whole = mill.service.result(job_id), mill.service.result(unbroken)
     assert (result.segments, result.usage) == (whole.segments, whole.usage)
     assert second.events(job_id).count("start") == whole.usage.windows - reused > 0
 

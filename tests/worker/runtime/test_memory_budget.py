@@ -33,7 +33,7 @@ def test_sixty_four_large_videos_at_once_stay_inside_the_budget(mill_with, tmp_p
     children = [child.memory_full_info().pss / MIB for child in process.children()]
     grown = (process.memory_full_info().pss - idle) / MIB
     print(f"the worker grew by {grown:.0f} MiB; its decoders hold {sum(children):.0f} MiB")
-    assert mill.desk.counts()["running"] == 64
+    assert mill.service.counts()["running"] == 64
     assert len(children) == CHILDREN
     assert grown < SPANS * 48 + CHILDREN * 24
     assert sum(children) < CHILDREN * 150

@@ -12,7 +12,7 @@ LONG = 600
 
 
 def standing(mill, job_id):
-    info = mill.desk.info(job_id)
+    info = mill.service.info(job_id)
     return info.status, info.attempts
 
 
@@ -41,7 +41,7 @@ def test_what_outlasts_the_drain_is_handed_back_at_no_cost(mill_with, long_talk,
     assert set(worker.events(job_id)) == {"start", "aborted"}
     assert list((mill.folder / "scratch").iterdir()) == []
     wait_until(lambda: has_ended(decoder))
-    assert pop(mill.desk.ledger) == job_id
+    assert pop(mill.service.ledger) == job_id
 
 
 def test_sigterm_ends_a_worker_whose_redis_is_down(mill_with, tmp_path):

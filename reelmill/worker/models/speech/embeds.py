@@ -10,11 +10,11 @@ import torch
 
 from reelmill.tasks.errors import JobError
 from reelmill.tasks.spec import JobSpec
-from reelmill.worker.batcher import Batcher, Ticket
+from reelmill.worker.batcher import Batcher, BatchItem
 from reelmill.worker.engines.protocol import Engine, Prompt, Request
 from reelmill.worker.media.messages import RATE
 from reelmill.worker.models.adapter import EmbedsAdapter
-from reelmill.worker.models.protocol import Heard, Listening, Phrase, token_budget
+from reelmill.worker.models.protocol import DecodeOptions, Hypothesis, Phrase, token_budget
 from reelmill.worker.models.speech.waves import Waves
 
 MAX_INSTRUCTION_TOKENS = 1024
@@ -70,20 +70,22 @@ class EmbedsSpeech(EmbedsAdapter):
     async def detect_language(self, samples: np.ndarray) -> str | None:
         return None
 
-    async def hear(self, samples: np.ndarray, how: Listening) -> Heard:
+    async def transcribe(self, samples: np.ndarray, options: DecodeOptions) -> Hypothesis:
         seconds = len(samples) / RATE
-        with how.timing("encode"):
+        with options.timing("encode"):
             rows = await self._waves.join(self._batcher.submit(samples), seconds)
-        prompt = self.prompt(rows, self.instruction(how.instruction, how.hints), how.language)
-        budget = min(token_budget(how.sampling, seconds), self.window - len(prompt.ids))
-        with how.timing("generate"):
+        prompt = self.prompt(
+            rows, self.instruction(options.instruction, options.hints), options.language
+        )
+        budget = min(token_budget(options.sampling, seconds), self.window - len(prompt.ids))
+        with options.timing("generate"):
             done = await self.engine.generate(
-                Request(prompt, how.sampling, budget, keep_raw=how.keep_raw)
+                Request(prompt, options.sampling, budget, keep_raw=options.keep_raw)
             )
-        text, language = self.read(done.ids, how.language)
+        text, language = self.read(done.ids, options.language)
         phrases = [Phrase(0, seconds, text)] if text else []
-        return Heard(phrases, language, done.cut_off, len(done.ids), done.raw, rows)
+        return Hypothesis(phrases, language, done.cut_off, len(done.ids), done.raw, rows)
 
-    def _encode(self, tickets: list[Ticket[np.ndarray]]) -> None:
-        for ticket, rows in zip(tickets, self.encoder([t.item for t in tickets]), strict=True):
-            ticket.settle(rows)
+    def _encode(self, entries: list[BatchItem[np.ndarray]]) -> None:
+        for entry, rows in zip(entries, self.encoder([t.item for t in entries]), strict=True):
+            entry.resolve(rows)

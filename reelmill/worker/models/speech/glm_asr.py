@@ -38,7 +38,7 @@ def rows_of(samples: int) -> int:
     return max(positions // MERGED, 1)
 
 
-class AudioEncoder:
+class GlmAudioEncoder:
     """The audio tower and the projector."""
 
     def __init__(
@@ -109,8 +109,8 @@ class GlmAsr(EmbedsSpeech):
         head=("language_model.lm_head.", "lm_head."),
     )
 
-    def load_encoder(self) -> AudioEncoder:
-        return AudioEncoder(
+    def load_encoder(self) -> GlmAudioEncoder:
+        return GlmAudioEncoder(
             self.config,
             self.weights("audio_tower.", "model.audio_tower."),
             self.weights("multi_modal_projector.", "model.multi_modal_projector."),

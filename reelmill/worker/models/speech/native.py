@@ -13,7 +13,13 @@ from reelmill.worker.engines.gpu_split import ENCODER_WORKING_BYTES, Footprint
 from reelmill.worker.engines.protocol import Engine, Generator, Prompt, Request, Speech
 from reelmill.worker.media.messages import RATE
 from reelmill.worker.models.adapter import Adapter
-from reelmill.worker.models.protocol import Heard, Listening, Phrase, primary_language, token_budget
+from reelmill.worker.models.protocol import (
+    DecodeOptions,
+    Hypothesis,
+    Phrase,
+    primary_language,
+    token_budget,
+)
 
 
 class NativeSpeech(Adapter):
@@ -48,13 +54,13 @@ class NativeSpeech(Adapter):
     async def detect_language(self, samples: np.ndarray) -> str | None:
         return None
 
-    async def hear(self, samples: np.ndarray, how: Listening) -> Heard:
-        prompt, seconds = Prompt([], audio=samples, language=how.language), len(samples) / RATE
-        budget = token_budget(how.sampling, seconds)
-        with how.timing("generate"):
+    async def transcribe(self, samples: np.ndarray, options: DecodeOptions) -> Hypothesis:
+        prompt, seconds = Prompt([], audio=samples, language=options.language), len(samples) / RATE
+        budget = token_budget(options.sampling, seconds)
+        with options.timing("generate"):
             done = await self.engine.generate(
-                Request(prompt, how.sampling, budget, keep_raw=how.keep_raw)
+                Request(prompt, options.sampling, budget, keep_raw=options.keep_raw)
             )
         text = self._wording.words(self.vocabulary.decode(done.ids)).strip()
         phrases = [Phrase(0, seconds, text)] if text else []
-        return Heard(phrases, how.language, done.cut_off, len(done.ids), done.raw)
+        return Hypothesis(phrases, options.language, done.cut_off, len(done.ids), done.raw)

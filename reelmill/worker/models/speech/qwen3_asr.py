@@ -22,7 +22,7 @@ from reelmill.worker.models.layers.attention import packed_attention
 from reelmill.worker.models.layers.log_mel import HOP, LogMel
 from reelmill.worker.models.layers.transfer import to_host
 from reelmill.worker.models.layers.weights import Weights
-from reelmill.worker.models.protocol import Listening, primary_language
+from reelmill.worker.models.protocol import DecodeOptions, primary_language
 from reelmill.worker.models.speech.embeds import EmbedsSpeech
 from reelmill.worker.models.vocabulary import Piece
 
@@ -31,7 +31,7 @@ CHUNKS_AT_ONCE = 192  # through the convolutions, each of which takes 3 MiB
 CODES = {name.lower(): code for code, name in NAMES.items()}
 
 
-class AudioEncoder:
+class Qwen3AudioEncoder:
     """Seconds are convolved one by one, and attend within runs of a few. No padding is encoded."""
 
     def __init__(self, config: Any, weights: dict[str, torch.Tensor]) -> None:
@@ -112,11 +112,11 @@ class Qwen3Asr(EmbedsSpeech):
     def read_stop_ids(self) -> tuple[int, ...]:
         return tuple(map(self.vocabulary.control, ("<|im_end|>", "<|endoftext|>")))
 
-    def load_encoder(self) -> AudioEncoder:
+    def load_encoder(self) -> Qwen3AudioEncoder:
         weights = self.weights("thinker.audio_tower.", "model.audio_tower.")
         projector = self.weights("model.multi_modal_projector.linear_")
         weights |= {f"proj{name}": weight for name, weight in projector.items()}
-        return AudioEncoder(self.config.audio_config, weights)
+        return Qwen3AudioEncoder(self.config.audio_config, weights)
 
     def language_code(self, given: str) -> str:
         code = primary_language(given)
@@ -126,8 +126,8 @@ class Qwen3Asr(EmbedsSpeech):
         return code
 
     async def detect_language(self, samples: np.ndarray) -> str | None:
-        how = Listening(None, (), None, Sampling(max_tokens=8), False, _untimed)
-        return (await self.hear(samples, how)).language
+        options = DecodeOptions(None, (), None, Sampling(max_tokens=8), False, _untimed)
+        return (await self.transcribe(samples, options)).language
 
     def instruction(self, given: str | None, hints: tuple[str, ...]) -> str:
         """The model takes no orders, but it does take context."""

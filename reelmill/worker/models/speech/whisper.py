@@ -20,7 +20,13 @@ from reelmill.worker.media.messages import RATE
 from reelmill.worker.models.adapter import Adapter
 from reelmill.worker.models.checkpoint import Checkpoint
 from reelmill.worker.models.preparing import prepared
-from reelmill.worker.models.protocol import Heard, Listening, Phrase, primary_language, token_budget
+from reelmill.worker.models.protocol import (
+    DecodeOptions,
+    Hypothesis,
+    Phrase,
+    primary_language,
+    token_budget,
+)
 
 STAMP_SECONDS = 0.02
 
@@ -84,26 +90,28 @@ class Whisper(Adapter):
         prompt = Prompt([self._rules.start], audio=samples)
         return self._codes[(await self.engine.generate(Request(prompt, Sampling(), 1))).ids[0]]
 
-    async def hear(self, samples: np.ndarray, how: Listening) -> Heard:
+    async def transcribe(self, samples: np.ndarray, options: DecodeOptions) -> Hypothesis:
         """With no language given, the model names it first, in the same pass."""
-        language = how.language
-        if language is None and (how.sampling.temperature or how.hints or how.instruction):
+        language = options.language
+        if language is None and (
+            options.sampling.temperature or options.hints or options.instruction
+        ):
             language = await self.detect_language(samples)
-        ids = [*self._context(how.instruction, how.hints), self._rules.start]
+        ids = [*self._context(options.instruction, options.hints), self._rules.start]
         if language and self._languages:
             ids += [self._languages[language], self._rules.task]
         seconds = len(samples) / RATE
-        budget = token_budget(how.sampling, seconds) + 2 * (not language)
+        budget = token_budget(options.sampling, seconds) + 2 * (not language)
         request = Request(
             Prompt(ids, audio=samples),
-            how.sampling,
+            options.sampling,
             min(budget, self._window - len(ids)),
-            keep_raw=how.keep_raw,
+            keep_raw=options.keep_raw,
         )
-        with how.timing("generate"):
+        with options.timing("generate"):
             done = await self.engine.generate(request)
         language = language or self._codes[done.ids[0]]
-        return Heard(
+        return Hypothesis(
             list(self._phrases(done.ids, seconds)), language, done.cut_off, len(done.ids), done.raw
         )
 

@@ -11,11 +11,11 @@ import torch
 
 from reelmill.kernels import evs
 from reelmill.tasks.spec import JobSpec
-from reelmill.worker.batcher import Batcher, Ticket, check_wanted
+from reelmill.worker.batcher import Batcher, BatchItem, check_wanted
 from reelmill.worker.engines.protocol import Engine
 from reelmill.worker.models.adapter import EmbedsAdapter
 from reelmill.worker.models.layers.transfer import to_host
-from reelmill.worker.models.protocol import Pruning, Seen
+from reelmill.worker.models.protocol import EncodedFrames, PruningOptions
 from reelmill.worker.models.vision import pixel_change
 from reelmill.worker.models.vision.base import Vision
 from reelmill.worker.models.vision.cell_tower import CellTower, work_of
@@ -23,10 +23,10 @@ from reelmill.worker.models.vision.cell_tower import CellTower, work_of
 STAGED_SPANS = 8  # on the device at once
 
 
-class Span(NamedTuple):
+class StagedSpan(NamedTuple):
     frames: torch.Tensor  # on the device
     mask: torch.Tensor  # of the cells to encode, on the CPU
-    pruning: Pruning
+    pruning: PruningOptions
     work: int  # in whole frames
 
 
@@ -43,7 +43,7 @@ class EmbedsVision(Vision, EmbedsAdapter):
     def start(self, engine: Engine) -> None:
         super().start(engine)
         self.tower = self.load_tower()
-        self._batcher: Batcher[Span, Seen] = Batcher(
+        self._batcher: Batcher[StagedSpan, EncodedFrames] = Batcher(
             "vision", self._encode, self.hardware.frame_batch, lambda span: span.work
         )
         self._staged = asyncio.Semaphore(STAGED_SPANS)
@@ -53,40 +53,42 @@ class EmbedsVision(Vision, EmbedsAdapter):
         await self._batcher.close()
         await super().close()
 
-    def pruning(self, spec: JobSpec) -> Pruning:
+    def pruning(self, spec: JobSpec) -> PruningOptions:
         if spec.prune == "auto" or (spec.prune is None and spec.prune_by != "embeddings"):
-            return Pruning("auto", "pixels")
-        return Pruning(0.5 if spec.prune is None else spec.prune, spec.prune_by or "embeddings")
+            return PruningOptions("auto", "pixels")
+        return PruningOptions(
+            0.5 if spec.prune is None else spec.prune, spec.prune_by or "embeddings"
+        )
 
     def kept_tokens(self, mask: torch.Tensor) -> int:
         return int(mask.sum())
 
-    async def see(self, frames: np.ndarray, pruning: Pruning) -> Seen:
+    async def encode(self, frames: np.ndarray, pruning: PruningOptions) -> EncodedFrames:
         async with self._staged:
             return await self._batcher.submit(await asyncio.to_thread(self._stage, frames, pruning))
 
-    def _stage(self, frames: np.ndarray, pruning: Pruning) -> Span:
+    def _stage(self, frames: np.ndarray, pruning: PruningOptions) -> StagedSpan:
         """On a stream of its own, so that it neither waits for the tower nor holds it up."""
         with torch.cuda.stream(self._stream):
             video = torch.from_numpy(frames).to(self.hardware.device)
             mask = self.cells_to_encode(video, pruning)
-        return Span(video, mask, pruning, math.ceil(work_of(mask).sum()))
+        return StagedSpan(video, mask, pruning, math.ceil(work_of(mask).sum()))
 
-    def _encode(self, tickets: list[Ticket[Span]]) -> None:
+    def _encode(self, entries: list[BatchItem[StagedSpan]]) -> None:
         """The spans of several jobs share the tower. Each is pruned on its own."""
-        videos, masks, *_ = zip(*(ticket.item for ticket in tickets), strict=True)
+        videos, masks, *_ = zip(*(entry.item for entry in entries), strict=True)
         hidden = self.tower(
-            torch.cat(videos), torch.cat(masks), self._batcher.limit, lambda: check_wanted(tickets)
+            torch.cat(videos), torch.cat(masks), self._batcher.limit, lambda: check_wanted(entries)
         )
         counts = [int(mask.sum()) for mask in masks]
         tokens = self.project(hidden).split(counts)
-        for ticket, embeds, mask, count in zip(tickets, tokens, masks, counts, strict=True):
-            rate, by = ticket.item.pruning
+        for entry, embeds, mask, count in zip(entries, tokens, masks, counts, strict=True):
+            rate, by = entry.item.pruning
             if by == "embeddings" and rate != "auto" and rate > 0:
                 embeds, mask, _ = evs.prune(embeds.view(*mask.shape, -1), rate)
-            ticket.settle(Seen(to_host(embeds), mask.cpu(), count))
+            entry.resolve(EncodedFrames(to_host(embeds), mask.cpu(), count))
 
-    def cells_to_encode(self, frames: torch.Tensor, pruning: Pruning) -> torch.Tensor:
+    def cells_to_encode(self, frames: torch.Tensor, pruning: PruningOptions) -> torch.Tensor:
         if pruning.rate == "auto":
             return pixel_change.visibly_changed(frames, self.tower.grid)
         if pruning.by == "pixels" and pruning.rate > 0:

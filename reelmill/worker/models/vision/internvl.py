@@ -13,7 +13,7 @@ from reelmill.worker.hardware import Hardware
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
 from reelmill.worker.models.decoder_cache import DecoderKeys
 from reelmill.worker.models.layers.weights import Weights
-from reelmill.worker.models.protocol import Shot
+from reelmill.worker.models.protocol import Frame
 from reelmill.worker.models.vision.cell_tower import CellTower, Pixels
 from reelmill.worker.models.vision.embeds import EmbedsVision
 from reelmill.worker.models.vocabulary import Piece
@@ -66,17 +66,17 @@ class InternVl(EmbedsVision):
         return self._projector.linear("linear_2", ACT2FN[self.config.projector_hidden_act](hidden))
 
     def prompt(
-        self, shots: Sequence[Shot], seconds: float | None, text: str, opening: str = ""
+        self, frames: Sequence[Frame], seconds: float | None, text: str, opening: str = ""
     ) -> Prompt:
         """The model was trained on frames that are numbered, so their times go before the text."""
         pieces: list[Piece] = [self._start, "user\n"]
-        for number, shot in enumerate(shots, 1):
+        for number, frame in enumerate(frames, 1):
             label = "" if seconds is None else f"Frame{number}: "
-            pieces += [label, self._open, shot.embeds, self._close, "\n"]
+            pieces += [label, self._open, frame.embeds, self._close, "\n"]
         if seconds is not None:
-            pieces.append(self.times_in_words([shot.time for shot in shots]))
+            pieces.append(self.times_in_words([frame.time for frame in frames]))
         pieces += [text, self._end, "\n", self._start, "assistant\n", opening.lstrip()]
         return self.vocabulary.lay_out(pieces, self.config.image_token_id)
 
-    def shot_tokens(self, shot: Shot) -> int:
-        return sum(self.count(["Frame8888: ", "\n", f", {shot.time:.1f}"])) + 2 + len(shot.embeds)
+    def frame_tokens(self, frame: Frame) -> int:
+        return sum(self.count(["Frame8888: ", "\n", f", {frame.time:.1f}"])) + 2 + len(frame.embeds)

@@ -21,7 +21,7 @@ from reelmill.worker.engines.gpu_split import GIB, Footprint
 from reelmill.worker.engines.protocol import Clip, Engine, Generator, Prompt, Video
 from reelmill.worker.hardware import Hardware
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
-from reelmill.worker.models.protocol import Pruning, Seen, Shot
+from reelmill.worker.models.protocol import EncodedFrames, Frame, PruningOptions
 from reelmill.worker.models.vision.base import Vision
 from reelmill.worker.models.vision.chat import turn_around
 
@@ -64,8 +64,8 @@ class NativeVideo(Vision):
         """Measures what frames cost in a prompt, which also shows that the model takes video."""
         super().start(engine)
         blank = torch.zeros(1, self.side**2 * 3, dtype=torch.uint8)
-        shots = [Shot(LATE + number, blank) for number in range(64)]
-        prompts = [self.prompt(shots[:frames], 1, "") for frames in (0, 1, 32, 64)]
+        frames = [Frame(LATE + number, blank) for number in range(64)]
+        prompts = [self.prompt(frames[:count], 1, "") for count in (0, 1, 32, 64)]
         try:
             bare, one, some, more = map(engine.measure, prompts)
         except Exception as error:
@@ -76,7 +76,7 @@ class NativeVideo(Vision):
         most = max((more - some) / 32, (more - bare) / 64)
         self._frame_tokens = math.ceil(max(most, self.window / (MOST_FRAMES - self.group)))
 
-    def pruning(self, spec: JobSpec) -> Pruning:
+    def pruning(self, spec: JobSpec) -> PruningOptions:
         if spec.prune not in (None, self._rate) or spec.prune_by == "pixels":
             raise JobError(
                 "unsupported_option",
@@ -86,34 +86,34 @@ class NativeVideo(Vision):
         if refused := sorted({"embeddings", "mask"} & set(spec.artifacts)):
             message = f"{self.name} has no `{refused[0]}` artifact: it stays inside the engine."
             raise JobError("unsupported_option", message)
-        return Pruning(self._rate, "embeddings")
+        return PruningOptions(self._rate, "embeddings")
 
     def kept_tokens(self, mask: torch.Tensor) -> int:
         grids = math.ceil(len(mask) / self.group)
         kept = kept_count(grids, self.cells * self.group, self._rate)
         return min(kept, len(mask) * self.cells)
 
-    async def see(self, frames: np.ndarray, pruning: Pruning) -> Seen:
+    async def encode(self, frames: np.ndarray, pruning: PruningOptions) -> EncodedFrames:
         """Each frame stays one row of pixels."""
         rows = torch.from_numpy(frames.reshape(len(frames), -1).copy())
-        return Seen(rows, torch.ones(len(frames), 1, dtype=torch.bool), 0)
+        return EncodedFrames(rows, torch.ones(len(frames), 1, dtype=torch.bool), 0)
 
-    def shot_tokens(self, shot: Shot) -> int:
+    def frame_tokens(self, frame: Frame) -> int:
         return self._frame_tokens
 
     def prompt(
-        self, shots: Sequence[Shot], seconds: float | None, text: str, opening: str = ""
+        self, frames: Sequence[Frame], seconds: float | None, text: str, opening: str = ""
     ) -> Prompt:
-        before, after = self._turns[bool(shots)]
-        times = [shot.time for shot in shots]
+        before, after = self._turns[bool(frames)]
+        times = [frame.time for frame in frames]
         told = "" if self.labels_times or seconds is None else self.times_in_words(times)
         ids = self.vocabulary.lay_out([*before, told, text, *after, opening.lstrip()], 0).ids
-        if not shots:
+        if not frames:
             return Prompt(ids)
-        shots = [*shots, *[shots[-1]] * (-len(shots) % self.group)]
-        frames = np.concatenate([shot.embeds.numpy() for shot in shots])
-        timing = self.timing([shot.time for shot in shots])
-        return Prompt(ids, video=Clip(frames.reshape(-1, self.side, self.side, 3), timing))
+        frames = [*frames, *[frames[-1]] * (-len(frames) % self.group)]
+        pixels = np.concatenate([frame.embeds.numpy() for frame in frames])
+        timing = self.timing([frame.time for frame in frames])
+        return Prompt(ids, video=Clip(pixels.reshape(-1, self.side, self.side, 3), timing))
 
     def timing(self, times: list[float]) -> dict[str, Any]:
         """As frame numbers of a video with 1,000 frames a second, which gives any time exactly."""

@@ -14,7 +14,7 @@ from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import JobSpec
 from reelmill.worker.hardware import Hardware
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
-from reelmill.worker.models.protocol import Pruning
+from reelmill.worker.models.protocol import PruningOptions
 from reelmill.worker.models.vision.native import NativeVideo
 
 
@@ -55,7 +55,7 @@ class Qwen25Vl(_QwenVl):
 
     overflows_in_float16 = True
 
-    def pruning(self, spec: JobSpec) -> Pruning:
+    def pruning(self, spec: JobSpec) -> PruningOptions:
         pruning, seconds = super().pruning(spec), self.group / (spec.fps or 1)
         if pruning.rate and not math.isclose(seconds, round(seconds), rel_tol=0.02):
             raise JobError(

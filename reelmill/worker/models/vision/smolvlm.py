@@ -13,7 +13,7 @@ from reelmill.worker.hardware import Hardware
 from reelmill.worker.models.checkpoint import Checkpoint
 from reelmill.worker.models.decoder_cache import DecoderKeys
 from reelmill.worker.models.layers.weights import Weights
-from reelmill.worker.models.protocol import Shot
+from reelmill.worker.models.protocol import Frame
 from reelmill.worker.models.vision.cell_tower import CellTower, Pixels
 from reelmill.worker.models.vision.embeds import EmbedsVision
 from reelmill.worker.models.vocabulary import Piece
@@ -41,27 +41,27 @@ class SmolVlm(EmbedsVision):
         return self._connector.linear("proj", cells)
 
     def prompt(
-        self, shots: Sequence[Shot], seconds: float | None, text: str, opening: str = ""
+        self, frames: Sequence[Frame], seconds: float | None, text: str, opening: str = ""
     ) -> Prompt:
         """The wording is that of transformers' processor, on which the model was trained."""
-        still = bool(shots) and seconds is None
+        still = bool(frames) and seconds is None
         pieces: list[Piece] = [self._opening, "User:" if still else "User: "]
-        if shots and seconds is not None:
-            count, length = _in_words(len(shots)), datetime.timedelta(seconds=int(seconds))
+        if frames and seconds is not None:
+            count, length = _in_words(len(frames)), datetime.timedelta(seconds=int(seconds))
             pieces.append(
                 f"You are provided the following series of {count} frames "
                 f"from a {length} [H:MM:SS] video.\n"
             )
-        for shot in shots:
+        for frame in frames:
             pieces += [
-                "" if still else _label(shot),
+                "" if still else _label(frame),
                 self._around,
                 self._whole,
-                shot.embeds,
+                frame.embeds,
                 self._around,
             ]
         pieces += [
-            "\n\n" if shots and not still else "",
+            "\n\n" if frames and not still else "",
             text,
             self._closing,
             "\nAssistant:",
@@ -69,12 +69,12 @@ class SmolVlm(EmbedsVision):
         ]
         return self.vocabulary.lay_out(pieces, self.config.image_token_id)
 
-    def shot_tokens(self, shot: Shot) -> int:
-        return len(self.vocabulary.encode(_label(shot))) + 3 + len(shot.embeds)
+    def frame_tokens(self, frame: Frame) -> int:
+        return len(self.vocabulary.encode(_label(frame))) + 3 + len(frame.embeds)
 
 
-def _label(shot: Shot) -> str:
-    return f"\nFrame from {int(shot.time // 60):02}:{int(shot.time % 60):02}:"
+def _label(frame: Frame) -> str:
+    return f"\nFrame from {int(frame.time // 60):02}:{int(frame.time % 60):02}:"
 
 
 _UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"  # noqa: E501

@@ -14,34 +14,34 @@ from reelmill.tasks.schemas import parse_answer
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import JobSpec
 from reelmill.worker.engines.protocol import Completion
-from reelmill.worker.media.pool import Decoders
-from reelmill.worker.models.protocol import Models, Pruning, VisionModel
+from reelmill.worker.media.pool import DecoderPool
+from reelmill.worker.models.protocol import LoadedModels, PruningOptions, VisionModel
 from reelmill.worker.pipelines.ask import prompts
-from reelmill.worker.pipelines.ask.media_context import Perception, Senses
-from reelmill.worker.pipelines.ask.notes import Inquiry
+from reelmill.worker.pipelines.ask.media_context import MediaContext, MediaResources
+from reelmill.worker.pipelines.ask.notes import QuestionRunner
 from reelmill.worker.pipelines.ask.windows import Cutter, Line, Span, Window
 from reelmill.worker.pipelines.attempt import Attempt
-from reelmill.worker.pipelines.concurrency import Lanes, first_few, numbered
-from reelmill.worker.pipelines.media_cache import Memory
+from reelmill.worker.pipelines.concurrency import WindowLimiter, first_few, numbered
+from reelmill.worker.pipelines.media_cache import MediaCache
 from reelmill.worker.pipelines.transcribe.transcriber import Transcriber
 
 MAX_EMBEDDING_BYTES = 1 << 30
 
 
-class Asker:
+class Answerer:
     def __init__(
         self,
         settings: Settings,
-        models: Models,
-        decoders: Decoders,
+        models: LoadedModels,
+        decoders: DecoderPool,
         transcriber: Transcriber,
-        memory: Memory,
+        cache: MediaCache,
     ) -> None:
-        self._models, self._memory, self._limit = models, memory, settings.max_context_tokens
-        self._senses = Senses(
+        self._models, self._cache, self._limit = models, cache, settings.max_context_tokens
+        self._resources = MediaResources(
             models, decoders, transcriber, asyncio.Semaphore(models.hardware.spans)
         )
-        self._lanes = Lanes(models.hardware.ask_windows)
+        self._limiter = WindowLimiter(models.hardware.ask_windows)
 
     def check(self, spec: JobSpec) -> None:
         self._models.speech.check(spec)
@@ -50,39 +50,39 @@ class Asker:
         model, result = self._models.vision, attempt.result
         assert model, "this worker takes no `ask` jobs"
         result.models.vision = model.name
-        inquiry = Inquiry(model, self._lanes, attempt)
-        room, pruning = inquiry.room(), model.pruning(attempt.spec)
+        runner = QuestionRunner(model, self._limiter, attempt)
+        room, pruning = runner.room(), model.pruning(attempt.spec)
 
-        perception = Perception(self._senses, attempt, await self._memory.of(attempt), pruning)
-        _resolve_options(attempt, (await perception.identify()).picture, pruning)
-        lines = await perception.lines()
-        inquiry.timed = perception.timed
+        context = MediaContext(self._resources, attempt, await self._cache.of(attempt), pruning)
+        _resolve_options(attempt, (await context.identify()).picture, pruning)
+        lines = await context.lines()
+        runner.timed = context.timed
         kept: list[Span] = []
-        windows = self._windows(attempt, perception, model, room, lines, kept)
+        windows = self._windows(attempt, context, model, room, lines, kept)
 
         async with contextlib.aclosing(windows):
             first = await first_few(windows, 2)
             if len(first) == 1:
-                done = await inquiry.answer_directly(first[0], room)
+                done = await runner.answer_directly(first[0], room)
                 result.text = model.text_of(done.ids).lstrip(": ")
                 result.segments = [Segment(first[0].start, first[0].end, result.text)]
             else:
-                result.segments = await self._lanes.map(
-                    lambda item: inquiry.note(*item), numbered(first, windows)
+                result.segments = await self._limiter.map(
+                    lambda item: runner.note(*item), numbered(first, windows)
                 )
-                done, excerpts = await inquiry.answer_from(result.segments, lines, room)
+                done, excerpts = await runner.answer_from(result.segments, lines, room)
                 result.text = model.text_of(done.ids).lstrip(": ")
-                if inquiry.timed and attempt.spec.schema is None:
+                if runner.timed and attempt.spec.schema is None:
                     result.text = prompts.with_time(result.text, excerpts + result.segments)
 
         result.usage.windows = len(result.segments)
-        result.artifacts = _artifacts(attempt.spec, kept, perception, done)
+        result.artifacts = _artifacts(attempt.spec, kept, context, done)
         _conclude(attempt, done)
 
     async def _windows(
         self,
         attempt: Attempt,
-        perception: Perception,
+        context: MediaContext,
         model: VisionModel,
         room: int,
         lines: list[Line],
@@ -92,15 +92,15 @@ class Asker:
         spec, usage = attempt.spec, attempt.result.usage
         words = sum(line.tokens - 1 for line in lines)
         self._check_limit(words)
-        self._check_limit(words + await perception.foreseen_tokens(self._limit - words))
+        self._check_limit(words + await context.foreseen_tokens(self._limit - words))
         cutter = Cutter(
             model,
             room,
             spec.start or 0,
-            prompts.with_stamps_counted(lines) if perception.timed else lines,
+            prompts.with_stamps_counted(lines) if context.timed else lines,
         )
-        length = min(perception.contents.seconds or math.inf, spec.end or math.inf)
-        async with contextlib.aclosing(perception.spans()) as spans:
+        length = min(context.contents.seconds or math.inf, spec.end or math.inf)
+        async with contextlib.aclosing(context.spans()) as spans:
             async for span in spans:
                 self._check_limit(words + usage.visual_tokens_kept)
                 _keep_for_artifacts(spec, span, kept)
@@ -118,7 +118,7 @@ class Asker:
             raise JobError("too_large", message)
 
 
-def _resolve_options(attempt: Attempt, has_picture: bool, pruning: Pruning) -> None:
+def _resolve_options(attempt: Attempt, has_picture: bool, pruning: PruningOptions) -> None:
     spec = attempt.spec
     if has_picture:
         attempt.result.options |= {
@@ -146,7 +146,7 @@ def _keep_for_artifacts(spec: JobSpec, span: Span, kept: list[Span]) -> None:
 
 
 def _artifacts(
-    spec: JobSpec, kept: list[Span], perception: Perception, done: Completion
+    spec: JobSpec, kept: list[Span], context: MediaContext, done: Completion
 ) -> dict[str, Any]:
     def joined(field: str) -> Any:
         import torch
@@ -156,7 +156,7 @@ def _artifacts(
     def frames() -> Any:
         from PIL import Image
 
-        return [Image.fromarray(picture) for picture in perception.pictures]
+        return [Image.fromarray(picture) for picture in context.pictures]
 
     makers = {
         "embeddings": lambda: joined("embeds"),

@@ -17,35 +17,39 @@ import numpy as np
 
 from reelmill.tasks.errors import JobError
 from reelmill.worker.media.messages import Contents, End, Frames, slot_after
-from reelmill.worker.media.pool import Decoders
+from reelmill.worker.media.pool import DecoderPool
 from reelmill.worker.media.text import short_pieces
-from reelmill.worker.models.protocol import Models, Pruning
+from reelmill.worker.models.protocol import LoadedModels, PruningOptions
 from reelmill.worker.pipelines.ask.windows import Line, Span
 from reelmill.worker.pipelines.attempt import Attempt
-from reelmill.worker.pipelines.media_cache import Recollection
+from reelmill.worker.pipelines.media_cache import RecordingCache
 from reelmill.worker.pipelines.transcribe.transcriber import Transcriber, Transcript
 
 SPAN_FRAMES = 64
 MAX_PICTURE_BYTES = 1 << 30
 
 
-class Senses(msgspec.Struct):
+class MediaResources(msgspec.Struct):
     """What all of a worker's questions share."""
 
-    models: Models
-    decoders: Decoders
+    models: LoadedModels
+    decoders: DecoderPool
     transcriber: Transcriber
     spans: asyncio.Semaphore
 
 
-class Perception:
+class MediaContext:
     def __init__(
-        self, senses: Senses, attempt: Attempt, memory: Recollection, pruning: Pruning
+        self,
+        resources: MediaResources,
+        attempt: Attempt,
+        cache: RecordingCache,
+        pruning: PruningOptions,
     ) -> None:
-        assert senses.models.vision
-        self._senses, self._attempt, self._memory = senses, attempt, memory
+        assert resources.models.vision
+        self._resources, self._attempt, self._cache = resources, attempt, cache
         self._model, self._pruning, self._fps = (
-            senses.models.vision,
+            resources.models.vision,
             pruning,
             attempt.spec.fps or 1.0,
         )
@@ -55,9 +59,9 @@ class Perception:
 
     async def identify(self) -> Contents:
         facts = ["contents", self._attempt.spec.audio_track]
-        if (known := await self._memory.get(facts, "all", dict)) is None:
-            found, _ = [m async for m in self._senses.decoders.read(self._attempt, "contents")]
-            await self._memory.put(facts, "all", known := vars(found))
+        if (known := await self._cache.get(facts, "all", dict)) is None:
+            found, _ = [m async for m in self._resources.decoders.read(self._attempt, "contents")]
+            await self._cache.put(facts, "all", known := vars(found))
         self.contents = Contents(**known)
         if not (self.contents.sound or self.contents.picture or self.contents.text):
             raise JobError("unreadable_media", "The file holds neither sound, picture nor text.")
@@ -76,18 +80,20 @@ class Perception:
         return [Line(*line, count + 1) for line, count in zip(lines, counts, strict=True)]
 
     async def _read(self) -> list[tuple[float, float, str]]:
-        *chunks, end = [m async for m in self._senses.decoders.read(self._attempt, "text")]
+        *chunks, end = [m async for m in self._resources.decoders.read(self._attempt, "text")]
         self.timed = chunks[0].timed
         self._reach(end.seconds, end.warnings)
         return sorted((line for chunk in chunks for line in chunk.lines), key=lambda line: line[0])
 
     async def _hear(self) -> list[tuple[float, float, str]]:
-        attempt, spec, speech = self._attempt, self._attempt.spec, self._senses.models.speech
+        attempt, spec, speech = self._attempt, self._attempt.spec, self._resources.models.speech
         options = [spec.start, spec.end, spec.audio_track, spec.channels, spec.language, spec.hints]
         facts = ["transcript", speech.revision, *options]
-        if (transcript := await self._memory.get(facts, "all", Transcript)) is None:
-            transcript = await self._senses.transcriber.transcript_for_question(attempt, share=0.2)
-            await self._memory.put(facts, "all", transcript)
+        if (transcript := await self._cache.get(facts, "all", Transcript)) is None:
+            transcript = await self._resources.transcriber.transcript_for_question(
+                attempt, share=0.2
+            )
+            await self._cache.put(facts, "all", transcript)
         attempt.result.models.speech, attempt.result.language = speech.name, transcript.language
         self._reach(transcript.seconds, transcript.warnings)
         return [
@@ -111,7 +117,7 @@ class Perception:
         ):
             return 0
         frames, _ = [
-            m async for m in self._senses.decoders.read(self._attempt, "count", fps=self._fps)
+            m async for m in self._resources.decoders.read(self._attempt, "count", fps=self._fps)
         ]
         return int(frames * per_frame) - frames // SPAN_FRAMES  # each span rounds down
 
@@ -123,7 +129,7 @@ class Perception:
         facts = ["picture", self._model.revision, spec.start, spec.end, self._fps, *self._pruning]
         numbers = itertools.count()
         while "frames" not in spec.artifacts:
-            if (span := await self._memory.get(facts, str(next(numbers)), Span)) is None:
+            if (span := await self._cache.get(facts, str(next(numbers)), Span)) is None:
                 numbers = itertools.count(next(numbers) - 1)
                 break
             yield self._counted(span)
@@ -132,7 +138,7 @@ class Perception:
             slot = slot_after(span.times[-1], spec.start or 0, self._fps) if span.times else slot
         async with contextlib.aclosing(self._see(slot)) as seen:
             async for span in seen:
-                await self._memory.put(facts, str(next(numbers)), span)
+                await self._cache.put(facts, str(next(numbers)), span)
                 yield self._counted(span)
 
     async def _see(self, slot: int) -> AsyncGenerator[Span, None]:
@@ -144,20 +150,20 @@ class Perception:
             "side": self._model.side,
             "pictures": wanted,
         }
-        messages = self._senses.decoders.read(self._attempt, "frames", **options)
+        messages = self._resources.decoders.read(self._attempt, "frames", **options)
         tasks: list[asyncio.Task[Span]] = []
         try:
             # A child first, then room for a span: taken the other way round they could deadlock.
             rest = [await anext(messages)]
             while rest:
-                await self._senses.spans.acquire()
+                await self._resources.spans.acquire()
                 try:
                     pixels, times, end = await self._gather(rest, messages)
                 except BaseException:
-                    self._senses.spans.release()
+                    self._resources.spans.release()
                     raise
                 tasks.append(asyncio.create_task(self._encode(pixels, times, end)))
-                tasks[-1].add_done_callback(lambda _: self._senses.spans.release())
+                tasks[-1].add_done_callback(lambda _: self._resources.spans.release())
                 del pixels
                 while len(tasks) > bool(rest):
                     yield await tasks[0]
@@ -188,7 +194,7 @@ class Perception:
             span.seconds, span.warnings = end.seconds, end.warnings
         if times:
             with self._attempt.timing("encode"):
-                span.embeds, span.mask, encoded = await self._model.see(pixels, self._pruning)
+                span.embeds, span.mask, encoded = await self._model.encode(pixels, self._pruning)
             self._attempt.result.usage.visual_tokens_encoded += encoded
         return span
 

@@ -12,12 +12,12 @@ from reelmill.tasks.errors import JobError
 from reelmill.tasks.result import Segment
 from reelmill.tasks.spec import Sampling
 from reelmill.worker.engines.protocol import Completion, Request
-from reelmill.worker.models.protocol import Shot, VisionModel
+from reelmill.worker.models.protocol import Frame, VisionModel
 from reelmill.worker.pipelines.ask import passages, prompts
 from reelmill.worker.pipelines.ask.scenes import Scenes
 from reelmill.worker.pipelines.ask.windows import Line, Window
 from reelmill.worker.pipelines.attempt import Attempt
-from reelmill.worker.pipelines.concurrency import Lanes, numbered
+from reelmill.worker.pipelines.concurrency import WindowLimiter, numbered
 from reelmill.worker.stored_items import digest
 
 ANSWER_TOKENS = 512  # unless the job says otherwise
@@ -36,9 +36,9 @@ class Note(msgspec.Struct):
     tokens: int
 
 
-class Inquiry:
-    def __init__(self, model: VisionModel, lanes: Lanes, attempt: Attempt) -> None:
-        self._model, self._lanes, self._attempt = model, lanes, attempt
+class QuestionRunner:
+    def __init__(self, model: VisionModel, limiter: WindowLimiter, attempt: Attempt) -> None:
+        self._model, self._limiter, self._attempt = model, limiter, attempt
         self._question = attempt.spec.prompt or ""
         self._scenes = Scenes(model.cells)
         self.timed = True
@@ -66,15 +66,15 @@ class Inquiry:
             spare = min(room - window.tokens, 2 * EVIDENCE_TOKENS)
             evidence = quoted = self._excerpts(evidence, spare, neighbours=True)
         text = prompts.question_about(window, quoted, self._question, self.timed)
-        return await self._answer(window.shots, window.end - window.start, text, evidence)
+        return await self._answer(window.frames, window.end - window.start, text, evidence)
 
     async def note(self, number: int, window: Window) -> Segment:
         if self._model.gives_embeds:
-            self._scenes.consider(window.shots)
+            self._scenes.consider(window.frames)
         text = prompts.note_on(window, self._question, self.timed)
         facts = ["note", self._model.revision, number, window.start, window.tokens, text]
-        note = await self._attempt.resuming(
-            facts, Note, lambda: self._note(window.shots, window.start, window.end, text)
+        note = await self._attempt.checkpointed(
+            facts, Note, lambda: self._note(window.frames, window.start, window.end, text)
         )
         self._attempt.result.usage.output_tokens += note.tokens
         return note.segment
@@ -85,20 +85,20 @@ class Inquiry:
         """Also gives the excerpts that went in beside the notes."""
         evidence = await asyncio.to_thread(self._excerpts, _as_segments(lines), room // 3, True)
         settling = [part for part in evidence if passages.covers(self._question, part.text)]
-        if settling and prompts.is_closed(self._question) and not self._scenes.shots:
+        if settling and prompts.is_closed(self._question) and not self._scenes.frames:
             # The words themselves answer it, and a small model's notes would only distract.
             text = prompts.answer([], settling, self._question, self.timed)
             return await self._answer([], 0, text, settling), settling
-        excerpts, shots, end = evidence, self._scenes.shots, notes[-1].end
-        while sum(map(self._model.shot_tokens, shots)) > room // 6:
-            shots = shots[:-1]
-        room -= sum(map(self._model.shot_tokens, shots))
+        excerpts, frames, end = evidence, self._scenes.frames, notes[-1].end
+        while sum(map(self._model.frame_tokens, frames)) > room // 6:
+            frames = frames[:-1]
+        room -= sum(map(self._model.frame_tokens, frames))
         if sum(self._sizes(notes)) > room - sum(self._sizes(excerpts)):  # merging may lose these
             excerpts = self._excerpts(notes, room // 6, neighbours=False) + evidence
         while sum(self._sizes(notes)) > room - sum(self._sizes(excerpts)) and len(notes) > 1:
-            notes = await self._lanes.map(self._merge, numbered(self._groups(notes, room)))
+            notes = await self._limiter.map(self._merge, numbered(self._groups(notes, room)))
         text = prompts.answer(notes, excerpts, self._question, self.timed)
-        return await self._answer(shots, end, text, evidence), excerpts
+        return await self._answer(frames, end, text, evidence), excerpts
 
     def _excerpts(self, sources: list[Segment], room: int, neighbours: bool) -> list[Segment]:
         """The best match comes last, next to the question. Weak matches would only distract.
@@ -143,14 +143,14 @@ class Inquiry:
     def _sizes(self, notes: Sequence[Segment]) -> list[int]:
         return [size + LABEL_TOKENS for size in self._model.count([note.text for note in notes])]
 
-    async def _note(self, shots: Sequence[Shot], start: float, end: float, text: str) -> Note:
-        request = await self._request(shots, end - start, text, NOTE_SAMPLING, NOTE_TOKENS)
+    async def _note(self, frames: Sequence[Frame], start: float, end: float, text: str) -> Note:
+        request = await self._request(frames, end - start, text, NOTE_SAMPLING, NOTE_TOKENS)
         done = await self._generate(request)
         written = " ".join(self._model.text_of(done.ids).split())
         return Note(Segment(start, end, written), len(done.ids))
 
     async def _answer(
-        self, shots: Sequence[Shot], seconds: float, text: str, evidence: list[Segment]
+        self, frames: Sequence[Frame], seconds: float, text: str, evidence: list[Segment]
     ) -> Completion:
         """Left alone, a small model answers a closed question from habit and not from the words.
 
@@ -166,7 +166,7 @@ class Inquiry:
             asked = set(self._model.word_ids(self._question))
             favoured = [token for token in favoured if token not in asked][:EVIDENCE_TOKENS]
         limit = sampling.max_tokens or (NOTE_TOKENS if opening else ANSWER_TOKENS)
-        request = await self._request(shots, seconds, text, sampling, limit, opening)
+        request = await self._request(frames, seconds, text, sampling, limit, opening)
         keep_raw = "raw" in spec.artifacts
         request = replace(request, schema=spec.schema, keep_raw=keep_raw, favoured=favoured)
         if opening and not keep_raw:
@@ -187,7 +187,7 @@ class Inquiry:
 
     async def _request(
         self,
-        shots: Sequence[Shot],
+        frames: Sequence[Frame],
         seconds: float,
         text: str,
         sampling: Sampling,
@@ -195,7 +195,7 @@ class Inquiry:
         opening: str = "",
     ) -> Request:
         model, length = self._model, seconds if self.timed else None
-        prompt = await asyncio.to_thread(model.prompt, shots, length, text, opening)
+        prompt = await asyncio.to_thread(model.prompt, frames, length, text, opening)
         if (left := model.window - len(prompt.ids)) < 1:
             message = f"The prompt leaves no room in the model's window of {model.window} tokens."
             raise JobError("prompt_too_long", message)

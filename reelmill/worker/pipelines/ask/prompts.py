@@ -42,7 +42,7 @@ def question_about(window: Window, excerpts: Sequence[Segment], question: str, t
 
 def note_on(window: Window, question: str, timed: bool) -> str:
     """The question does not come last: a small model would invent an answer in every window."""
-    what = "Describe what this video shows." if window.shots else "Summarize the text above."
+    what = "Describe what this video shows." if window.frames else "Summarize the text above."
     return f"{_words(window, timed)}(Later you will be asked: {question})\n\n{what}"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reelmill.worker.models.protocol import Shot
+from reelmill.worker.models.protocol import Frame
 
 SCENES = 6
 
@@ -16,19 +16,19 @@ class Scenes:
 
     def __init__(self, cells: int) -> None:
         self._cells = cells
-        self.shots: list[Shot] = []
+        self.frames: list[Frame] = []
         self._looks: list[np.ndarray] = []
 
-    def consider(self, shots: Sequence[Shot]) -> None:
+    def consider(self, frames: Sequence[Frame]) -> None:
         """Call in order of time. Of the two most alike, the later one goes."""
-        for shot in shots:
-            if 2 * len(shot.embeds) < self._cells:  # too little of the frame to stand alone
+        for frame in frames:
+            if 2 * len(frame.embeds) < self._cells:  # too little of the frame to stand alone
                 continue
-            self.shots.append(shot)
-            self._looks.append(shot.embeds.float().numpy().mean(0))
-            if len(self.shots) > SCENES:
+            self.frames.append(frame)
+            self._looks.append(frame.embeds.float().numpy().mean(0))
+            if len(self.frames) > SCENES:
                 looks = np.stack(self._looks)
                 apart = np.linalg.norm(looks[:, None] - looks, axis=-1)
                 apart[np.triu_indices(len(looks))] = np.inf
                 later = int(apart.min(1).argmin())
-                del self.shots[later], self._looks[later]
+                del self.frames[later], self._looks[later]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from reelmill.worker.models.protocol import Shot, VisionModel
+from reelmill.worker.models.protocol import Frame, VisionModel
 
 
 class Line(NamedTuple):
@@ -36,7 +36,7 @@ class Span(msgspec.Struct):
 class Window:
     start: float
     end: float
-    shots: list[Shot] = field(default_factory=list)
+    frames: list[Frame] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
     tokens: int = 0
 
@@ -64,11 +64,11 @@ class Cutter:
             if not len(embeds):
                 continue
             self._picture = span.embeds, rows
-            shot = Shot(time, embeds)
-            if self._window.tokens + (tokens := self._model.shot_tokens(shot)) > self._room:
+            frame = Frame(time, embeds)
+            if self._window.tokens + (tokens := self._model.frame_tokens(frame)) > self._room:
                 yield self._cut(time)
             else:
-                self._window.shots.append(shot)
+                self._window.frames.append(frame)
                 self._window.tokens += tokens
 
     def finish(self, seconds: float | None) -> Iterator[Window]:
@@ -89,8 +89,8 @@ class Cutter:
         full.end = time
         if self._picture is not None:
             embeds, rows = self._picture
-            self._window.shots.append(Shot(time, embeds[rows]))
-            self._window.tokens = self._model.shot_tokens(self._window.shots[0])
+            self._window.frames.append(Frame(time, embeds[rows]))
+            self._window.tokens = self._model.frame_tokens(self._window.frames[0])
         return full
 
 

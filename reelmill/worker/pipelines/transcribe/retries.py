@@ -13,7 +13,7 @@ import numpy as np
 from reelmill.tasks.result import Segment
 from reelmill.worker.media.messages import STEP, STEP_SECONDS, SpeechWindow, clock
 from reelmill.worker.media.pauses import best_cut, pauses
-from reelmill.worker.models.protocol import Heard, Listening, Phrase, SpeechModel
+from reelmill.worker.models.protocol import DecodeOptions, Hypothesis, Phrase, SpeechModel
 from reelmill.worker.pipelines.transcribe.segments import LEFT_OUT_SECONDS, segments_of
 
 REDOS = 3  # levels of halving; the parts are then about 4 s long
@@ -23,7 +23,7 @@ AGAINST_LOOPS = {"repetition_penalty": 1.1, "frequency_penalty": 0.2, "no_repeat
 _REPEATS = re.compile(r"(.{1,150}?)\1{3,}", re.S)
 
 
-class Passage(msgspec.Struct):
+class WindowTranscript(msgspec.Struct):
     """What one window said. This is also its checkpoint."""
 
     segments: list[Segment] = []
@@ -35,85 +35,97 @@ class Passage(msgspec.Struct):
     embeds: list[Any] = []
 
 
-async def hear_whole(
-    model: SpeechModel, window: SpeechWindow, how: Listening, keep_embeds: bool = False
-) -> Passage:
-    hearing = _Hearing(model, how, keep_embeds)
-    await hearing.hear(window, REDOS)
-    hearing.passage.segments.sort(key=lambda segment: segment.start)
-    return hearing.passage
+async def transcribe_window(
+    model: SpeechModel, window: SpeechWindow, options: DecodeOptions, keep_embeds: bool = False
+) -> WindowTranscript:
+    hearing = _Hearing(model, options, keep_embeds)
+    await hearing.transcribe(window, REDOS)
+    hearing.window_transcript.segments.sort(key=lambda segment: segment.start)
+    return hearing.window_transcript
 
 
 class _Hearing:
-    def __init__(self, model: SpeechModel, how: Listening, keep_embeds: bool) -> None:
-        self._model, self._how, self._keep_embeds = model, how, keep_embeds
-        self.passage = Passage()
+    def __init__(self, model: SpeechModel, options: DecodeOptions, keep_embeds: bool) -> None:
+        self._model, self._options, self._keep_embeds = model, options, keep_embeds
+        self.window_transcript = WindowTranscript()
 
-    async def hear(self, window: SpeechWindow, redos: int) -> None:
-        heard = await self._unechoed(window, await self._ask(window, self._how))
-        if looping := _loops(heard, window):
-            sampling = msgspec.structs.replace(self._how.sampling, **AGAINST_LOOPS)
-            heard = await self._ask(window, replace(self._how, sampling=sampling))
-            looping = _loops(heard, window)
-        overran = heard.cut_off and self._how.sampling.max_tokens is None  # a job's own cap stands
+    async def transcribe(self, window: SpeechWindow, redos: int) -> None:
+        hypothesis = await self._unechoed(window, await self._ask(window, self._options))
+        if looping := _loops(hypothesis, window):
+            sampling = msgspec.structs.replace(self._options.sampling, **AGAINST_LOOPS)
+            hypothesis = await self._ask(window, replace(self._options, sampling=sampling))
+            looping = _loops(hypothesis, window)
+        overran = (
+            hypothesis.cut_off and self._options.sampling.max_tokens is None
+        )  # a job's own cap stands
         if (looping or overran) and redos and window.seconds >= SHORTEST_TO_HALVE:
             for half in _halves(window):
-                await self.hear(half, redos - 1)
+                await self.transcribe(half, redos - 1)
             return
-        if looping or heard.cut_off:
-            self._keep(window, heard, looping)
+        if looping or hypothesis.cut_off:
+            self._keep(window, hypothesis, looping)
         else:
-            await self._keep_with_gaps_filled(window, heard, redos)
+            await self._keep_with_gaps_filled(window, hypothesis, redos)
 
-    async def _keep_with_gaps_filled(self, window: SpeechWindow, heard: Heard, redos: int) -> None:
+    async def _keep_with_gaps_filled(
+        self, window: SpeechWindow, hypothesis: Hypothesis, redos: int
+    ) -> None:
         """A model may skip speech, or pass over it with a word or two. That is heard on its own."""
-        full = [phrase for phrase in heard.phrases if not (redos and _thin(phrase, heard, window))]
-        self._keep(window, replace(heard, phrases=full), looping=False)
+        full = [
+            phrase
+            for phrase in hypothesis.phrases
+            if not (redos and _thin(phrase, hypothesis, window))
+        ]
+        self._keep(window, replace(hypothesis, phrases=full), looping=False)
         for part in _left_out(window, full):
             if redos and len(part.times) < len(window.times):
-                await self.hear(part, redos - 1)
+                await self.transcribe(part, redos - 1)
             elif redos and window.seconds >= 2 * SHORTEST_TO_HALVE:
                 for half in _halves(window):
-                    await self.hear(half, 0)
+                    await self.transcribe(half, 0)
             else:
-                self.passage.warnings.append(f"No words were made out in the speech {_when(part)}.")
+                self.window_transcript.warnings.append(
+                    f"No words were made out in the speech {_when(part)}."
+                )
 
-    async def _ask(self, window: SpeechWindow, how: Listening) -> Heard:
-        heard = await self._model.hear(window.samples, how)
-        self.passage.tokens += heard.tokens
-        self.passage.language = heard.language
-        self._how = replace(self._how, language=heard.language)
-        return heard
+    async def _ask(self, window: SpeechWindow, options: DecodeOptions) -> Hypothesis:
+        hypothesis = await self._model.transcribe(window.samples, options)
+        self.window_transcript.tokens += hypothesis.tokens
+        self.window_transcript.language = hypothesis.language
+        self._options = replace(self._options, language=hypothesis.language)
+        return hypothesis
 
-    async def _unechoed(self, window: SpeechWindow, heard: Heard) -> Heard:
+    async def _unechoed(self, window: SpeechWindow, hypothesis: Hypothesis) -> Hypothesis:
         """Text that reads like the hints is kept only if it is heard much the same without them."""
-        if not _echoes(heard.text, self._how):
-            return heard
-        unhinted = await self._ask(window, replace(self._how, hints=(), instruction=None))
+        if not _echoes(hypothesis.text, self._options):
+            return hypothesis
+        unhinted = await self._ask(window, replace(self._options, hints=(), instruction=None))
         likeness = difflib.SequenceMatcher(
-            None, _letters(heard.text), _letters(unhinted.text), False
+            None, _letters(hypothesis.text), _letters(unhinted.text), False
         )
-        return heard if likeness.ratio() > 0.6 and not _loops(heard, window) else unhinted
+        return hypothesis if likeness.ratio() > 0.6 and not _loops(hypothesis, window) else unhinted
 
-    def _keep(self, window: SpeechWindow, heard: Heard, looping: bool) -> None:
-        passage, phrases = self.passage, heard.phrases
+    def _keep(self, window: SpeechWindow, hypothesis: Hypothesis, looping: bool) -> None:
+        window_transcript, phrases = self.window_transcript, hypothesis.phrases
         if looping:
-            phrases = [Phrase(0, window.seconds, _REPEATS.sub(r"\1", heard.text))]
-            passage.warnings.append(
+            phrases = [Phrase(0, window.seconds, _REPEATS.sub(r"\1", hypothesis.text))]
+            window_transcript.warnings.append(
                 f"The model repeated itself {_when(window)}; words may be lost."
             )
-        if heard.cut_off:
-            passage.cut_off = True
-            passage.warnings.append(f"The text {_when(window)} was cut off at the token limit.")
-        passage.segments += segments_of(phrases, window)
-        passage.raw += [heard.raw] if heard.raw else []
-        passage.embeds += [heard.embeds] if self._keep_embeds else []
+        if hypothesis.cut_off:
+            window_transcript.cut_off = True
+            window_transcript.warnings.append(
+                f"The text {_when(window)} was cut off at the token limit."
+            )
+        window_transcript.segments += segments_of(phrases, window)
+        window_transcript.raw += [hypothesis.raw] if hypothesis.raw else []
+        window_transcript.embeds += [hypothesis.embeds] if self._keep_embeds else []
 
 
-def _loops(heard: Heard, window: SpeechWindow) -> bool:
+def _loops(hypothesis: Hypothesis, window: SpeechWindow) -> bool:
     """People repeat themselves too, but not endlessly and not faster than anyone can speak."""
-    text = "".join(phrase.text for phrase in heard.phrases)
-    if not heard.cut_off and len(text) < FASTEST_SPEECH * window.voiced.sum() * STEP_SECONDS:
+    text = "".join(phrase.text for phrase in hypothesis.phrases)
+    if not hypothesis.cut_off and len(text) < FASTEST_SPEECH * window.voiced.sum() * STEP_SECONDS:
         return False
     # The search is slow. Any run that it would count repeats at least 21 pieces of ten letters.
     pieces = [text[at : at + 10] for at in range(len(text) - 9)]
@@ -122,10 +134,10 @@ def _loops(heard: Heard, window: SpeechWindow) -> bool:
     return any(len(found[0]) >= 40 for found in _REPEATS.finditer(text))
 
 
-def _echoes(text: str, how: Listening) -> bool:
-    said, given = _letters(text), _letters(" ".join([how.instruction or "", *how.hints]))
+def _echoes(text: str, options: DecodeOptions) -> bool:
+    said, given = _letters(text), _letters(" ".join([options.instruction or "", *options.hints]))
     return bool(said and given) and (
-        said in given or given * 2 in said or (len(how.hints) > 1 and given in said)
+        said in given or given * 2 in said or (len(options.hints) > 1 and given in said)
     )
 
 
@@ -140,12 +152,12 @@ def _halves(window: SpeechWindow) -> list[SpeechWindow]:
     return [half for half in (window.part(0, cut), window.part(cut, steps)) if half.voiced.any()]
 
 
-def _thin(phrase: Phrase, heard: Heard, window: SpeechWindow) -> bool:
+def _thin(phrase: Phrase, hypothesis: Hypothesis, window: SpeechWindow) -> bool:
     """Whether the phrase has far fewer letters for its speech than the window as a whole."""
     voiced = window.voiced[round(phrase.start / STEP_SECONDS) : round(phrase.end / STEP_SECONDS)]
     if voiced.sum() * STEP_SECONDS < LEFT_OUT_SECONDS + 1:
         return False
-    return bool(len(phrase.text) / voiced.sum() < 0.4 * len(heard.text) / window.voiced.sum())
+    return bool(len(phrase.text) / voiced.sum() < 0.4 * len(hypothesis.text) / window.voiced.sum())
 
 
 def _left_out(window: SpeechWindow, phrases: list[Phrase]) -> list[SpeechWindow]:

@@ -14,11 +14,11 @@ from reelmill.tasks.errors import JobError
 from reelmill.tasks.result import Segment
 from reelmill.tasks.spec import JobSpec, Sampling
 from reelmill.worker.media.messages import End, SpeechWindow
-from reelmill.worker.media.pool import Decoders
-from reelmill.worker.models.protocol import Listening, Models
+from reelmill.worker.media.pool import DecoderPool
+from reelmill.worker.models.protocol import DecodeOptions, LoadedModels
 from reelmill.worker.pipelines.attempt import Attempt
-from reelmill.worker.pipelines.concurrency import Lanes, first_few, numbered
-from reelmill.worker.pipelines.transcribe.retries import Passage, hear_whole
+from reelmill.worker.pipelines.concurrency import WindowLimiter, first_few, numbered
+from reelmill.worker.pipelines.transcribe.retries import WindowTranscript, transcribe_window
 from reelmill.worker.pipelines.transcribe.segments import joined
 
 LANGUAGE_VOTES = 3  # windows
@@ -32,63 +32,73 @@ class Transcript(msgspec.Struct):
 
 
 class Transcriber:
-    def __init__(self, models: Models, decoders: Decoders) -> None:
+    def __init__(self, models: LoadedModels, decoders: DecoderPool) -> None:
         self._model, self._decoders = models.speech, decoders
-        self._lanes = Lanes(models.hardware.speech_windows)
+        self._limiter = WindowLimiter(models.hardware.speech_windows)
 
     async def run(self, attempt: Attempt) -> None:
         spec, result = attempt.spec, attempt.result
-        how = self._listening(attempt, spec.prompt, spec.sampling, "raw" in spec.artifacts)
-        transcript, passages = await self._transcribe(attempt, how, share=1)
+        options = self._decode_options(attempt, spec.prompt, spec.sampling, "raw" in spec.artifacts)
+        transcript, window_transcripts = await self._transcribe(attempt, options, share=1)
         result.segments, result.text = transcript.segments, joined(transcript.segments)
         result.language, result.duration = transcript.language, transcript.seconds
-        result.finish_reason = "length" if any(p.cut_off for p in passages) else "stop"
-        result.usage.windows = len(passages)
+        result.finish_reason = "length" if any(p.cut_off for p in window_transcripts) else "stop"
+        result.usage.windows = len(window_transcripts)
         result.options |= {"channels": spec.channels, "language": transcript.language}
         attempt.warn(*transcript.warnings)
         if "raw" in spec.artifacts:
-            result.artifacts["raw"] = [raw for passage in passages for raw in passage.raw]
+            result.artifacts["raw"] = [
+                raw for window_transcript in window_transcripts for raw in window_transcript.raw
+            ]
         if "embeddings" in spec.artifacts:
-            result.artifacts["embeddings"] = [rows for p in passages for rows in p.embeds]
+            result.artifacts["embeddings"] = [rows for p in window_transcripts for rows in p.embeds]
 
     async def transcript_for_question(self, attempt: Attempt, share: float) -> Transcript:
         """The job's prompt and sampling are meant for the answer, so they are left out."""
-        how = self._listening(attempt, None, Sampling(), keep_raw=False)
-        return (await self._transcribe(attempt, how, share))[0]
+        options = self._decode_options(attempt, None, Sampling(), keep_raw=False)
+        return (await self._transcribe(attempt, options, share))[0]
 
     async def _transcribe(
-        self, attempt: Attempt, how: Listening, share: float
-    ) -> tuple[Transcript, list[Passage]]:
+        self, attempt: Attempt, options: DecodeOptions, share: float
+    ) -> tuple[Transcript, list[WindowTranscript]]:
         attempt.result.models.speech = self._model.name
         ends: list[End] = []
         keep_embeds = (
             attempt.spec.resolved_task == "transcribe" and "embeddings" in attempt.spec.artifacts
         )
 
-        async def hear(item: tuple[int, SpeechWindow]) -> Passage:
+        async def transcribe(item: tuple[int, SpeechWindow]) -> WindowTranscript:
             number, window = item
             if len(first) == 1:
-                return await hear_whole(self._model, window, how, keep_embeds)
+                return await transcribe_window(self._model, window, options, keep_embeds)
             facts = ["speech", self._model.revision, number, float(window.times[0]), window.seconds]
-            passage = await attempt.resuming(
-                facts, Passage, lambda: hear_whole(self._model, window, how, keep_embeds)
+            window_transcript = await attempt.checkpointed(
+                facts,
+                WindowTranscript,
+                lambda: transcribe_window(self._model, window, options, keep_embeds),
             )
             attempt.advance(share * window.progress)
-            return passage
+            return window_transcript
 
         async with contextlib.aclosing(self._windows(attempt, ends)) as windows:
             first = await first_few(windows, LANGUAGE_VOTES)
-            if how.language is None and (
-                len(first) > 1 or (first and (how.hints or how.instruction))
+            if options.language is None and (
+                len(first) > 1 or (first and (options.hints or options.instruction))
             ):
-                how = replace(how, language=await self._vote_on_language(first))
-            passages = await self._lanes.map(hear, numbered(first, windows))
+                options = replace(options, language=await self._vote_on_language(first))
+            window_transcripts = await self._limiter.map(transcribe, numbered(first, windows))
 
-        attempt.result.usage.output_tokens += sum(passage.tokens for passage in passages)
-        segments = sorted((s for p in passages for s in p.segments), key=lambda s: s.start)
-        language = how.language or (passages[0].language if passages else None)
-        warnings = [*ends[0].warnings, *(text for p in passages for text in p.warnings)]
-        return Transcript(segments, language, ends[0].seconds, warnings), passages
+        attempt.result.usage.output_tokens += sum(
+            window_transcript.tokens for window_transcript in window_transcripts
+        )
+        segments = sorted(
+            (s for p in window_transcripts for s in p.segments), key=lambda s: s.start
+        )
+        language = options.language or (
+            window_transcripts[0].language if window_transcripts else None
+        )
+        warnings = [*ends[0].warnings, *(text for p in window_transcripts for text in p.warnings)]
+        return Transcript(segments, language, ends[0].seconds, warnings), window_transcripts
 
     async def _windows(
         self, attempt: Attempt, ends: list[End]
@@ -108,11 +118,11 @@ class Transcriber:
             votes[language] += int(window.voiced.sum())
         return votes.most_common(1)[0][0]
 
-    def _listening(
+    def _decode_options(
         self, attempt: Attempt, instruction: str | None, sampling: Sampling, keep_raw: bool
-    ) -> Listening:
+    ) -> DecodeOptions:
         language, hints = self._model.check(attempt.spec), attempt.spec.hints
-        return Listening(language, hints, instruction, sampling, keep_raw, attempt.timing)
+        return DecodeOptions(language, hints, instruction, sampling, keep_raw, attempt.timing)
 
     def check(self, spec: JobSpec) -> None:
         self._model.check(spec)

@@ -7,13 +7,13 @@ import torch
 
 from reelmill.tasks.spec import Sampling
 from reelmill.worker.engines.protocol import EngineDied, Request
-from reelmill.worker.models.protocol import Shot
+from reelmill.worker.models.protocol import Frame
 from tests import random_families
 from tests.in_process import VLLM, loaded
 
 VISION_START, VISION_END, VIDEO = 1020, 1021, 1023
 SHOTS = [
-    Shot(time, torch.full((1, 448 * 448 * 3), 60 * time, dtype=torch.uint8)) for time in range(4)
+    Frame(time, torch.full((1, 448 * 448 * 3), 60 * time, dtype=torch.uint8)) for time in range(4)
 ]
 
 

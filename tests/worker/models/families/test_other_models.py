@@ -11,7 +11,7 @@ from reelmill.tasks.errors import JobError
 from reelmill.tasks.spec import JobSpec, Sampling
 from reelmill.worker.engines.protocol import Request
 from reelmill.worker.models import families
-from reelmill.worker.models.protocol import Listening, Shot
+from reelmill.worker.models.protocol import DecodeOptions, Frame
 from tests import random_families
 from tests.in_process import VLLM, loaded
 from tests.recordings import speech
@@ -25,8 +25,8 @@ def ask(video, times, text="Describe it."):
     frames = np.random.default_rng(0).integers(
         0, 256, (len(times), model.side, model.side, 3), "u1"
     )
-    seen = video.run(model.see(frames, model.pruning(JobSpec("a.mp4"))))
-    prompt = model.prompt(list(map(Shot, times, seen.embeds.split(1))), 9, text)
+    seen = video.run(model.encode(frames, model.pruning(JobSpec("a.mp4"))))
+    prompt = model.prompt(list(map(Frame, times, seen.embeds.split(1))), 9, text)
     raw = video.run(model.engine.generate(Request(prompt, Sampling(), 12, keep_raw=True))).raw
     return frames, model.kept_tokens(seen.mask), raw
 
@@ -63,15 +63,15 @@ def test_an_unknown_speech_model_runs_natively(engine, tmp_path, monkeypatch):
 
     monkeypatch.delitem(families.FAMILIES, "glmasr")
     folder = glm_asr(tmp_path / "model")
-    how = Listening(
+    options = DecodeOptions(
         "en", (), None, Sampling(max_tokens=12), True, lambda _: contextlib.nullcontext()
     )
     with loaded(folder, "speech", engine, tmp_path) as glm:
-        heard = glm.run(glm.model.hear(speech(), how))
+        hypothesis = glm.run(glm.model.transcribe(speech(), options))
         with pytest.raises(JobError, match="may ignore `hints`"):
             glm.model.check(JobSpec("a.wav", hints=("Zyxwell",)))
-    assert heard.text
+    assert hypothesis.text
     given = transformers.AutoProcessor.from_pretrained(folder).apply_transcription_request(speech())
-    given["input_ids"] = given.input_ids.new_tensor([heard.raw.prompt_token_ids])
+    given["input_ids"] = given.input_ids.new_tensor([hypothesis.raw.prompt_token_ids])
     model = transformers.GlmAsrForConditionalGeneration.from_pretrained(folder)
-    assert_as_transformers(heard.raw, given, model, engine)
+    assert_as_transformers(hypothesis.raw, given, model, engine)

@@ -7,7 +7,7 @@ import transformers
 
 from reelmill.tasks.spec import Sampling
 from reelmill.worker.engines.protocol import Request
-from reelmill.worker.models.protocol import Shot
+from reelmill.worker.models.protocol import Frame
 from tests import random_families
 from tests.in_process import ENGINES, VLLM, loaded
 from tests.worker.models.families.rig import assert_as_transformers, blocks, serving
@@ -65,9 +65,13 @@ def test_under_evs_that_keeps_every_token_the_positions_are_still_those_of_trans
 ):
     """EVS lays the positions out anew, and any slip there is silent."""
     frames = np.random.default_rng(0).integers(0, 256, (6, 448, 448, 3), np.uint8)
-    shots = [Shot(time, row[None]) for time, row in enumerate(torch.tensor(frames).flatten(1))]
+    encoded_frames = [
+        Frame(time, row[None]) for time, row in enumerate(torch.tensor(frames).flatten(1))
+    ]
     with loaded(folders[1], "vision", engine, tmp_path, video_pruning_rate=1e-20) as qwen:
-        request = Request(qwen.model.prompt(shots, 6, QUESTION), Sampling(), 12, keep_raw=True)
+        request = Request(
+            qwen.model.prompt(encoded_frames, 6, QUESTION), Sampling(), 12, keep_raw=True
+        )
         raw = qwen.run(qwen.model.engine.generate(request)).raw
     processor = transformers.AutoProcessor.from_pretrained(folders[1])
     given = processor(

@@ -8,7 +8,7 @@ import transformers
 
 from reelmill.tasks.errors import JobError
 from reelmill.tasks.spec import JobSpec, Sampling
-from reelmill.worker.models.protocol import Listening
+from reelmill.worker.models.protocol import DecodeOptions
 from reelmill.worker.models.speech.glm_asr import INSTRUCTION, rows_of
 from tests import random_models
 from tests.in_process import ENGINES, assert_greedy, loaded
@@ -36,27 +36,27 @@ def glm(request, folder, tmp_path_factory):
 
 def test_features_rows_prompt_and_greedy_tokens_equal_transformers(glm, oracle):
     model, processor = oracle
-    how = Listening(
+    options = DecodeOptions(
         None, (), None, Sampling(max_tokens=16), True, lambda _: contextlib.nullcontext()
     )
     features = glm.model.encoder.features(CLIPS).cpu()
-    all_heard = glm.run(*(glm.model.hear(clip, how) for clip in CLIPS))
+    hypotheses = glm.run(*(glm.model.transcribe(clip, options) for clip in CLIPS))
 
-    for clip, ours, heard in zip(CLIPS, features, all_heard, strict=True):
+    for clip, ours, hypothesis in zip(CLIPS, features, hypotheses, strict=True):
         given = processor.apply_transcription_request(clip)
         torch.testing.assert_close(ours, given.input_features[0], atol=1e-3, rtol=0)
         rows = model.get_audio_features(
             given.input_features, given.input_features_mask
         ).pooler_output
-        assert heard.embeds.shape == rows.shape
-        assert (heard.embeds - rows).norm() / rows.norm() < (1e-4 if glm.exact else 3e-2)
+        assert hypothesis.embeds.shape == rows.shape
+        assert (hypothesis.embeds - rows).norm() / rows.norm() < (1e-4 if glm.exact else 3e-2)
         assert glm.model.prompt(rows, INSTRUCTION).ids == given.input_ids[0].tolist()
 
-        tokens = list(heard.raw.outputs[0].token_ids)
+        tokens = list(hypothesis.raw.outputs[0].token_ids)
         given["input_ids"] = torch.cat([given.input_ids, torch.tensor([tokens[:-1]])], 1)
         del given["attention_mask"]
         assert_greedy(tokens, model(**given).logits[0, -len(tokens) :], glm.exact)
-    assert len({heard.text for heard in all_heard}) == len(CLIPS)
+    assert len({hypothesis.text for hypothesis in hypotheses}) == len(CLIPS)
 
 
 def test_only_rows_that_hold_audio_are_counted(oracle):

@@ -9,7 +9,7 @@ import transformers
 
 from reelmill.tasks.errors import JobError
 from reelmill.tasks.spec import JobSpec, Sampling
-from reelmill.worker.models.protocol import Listening
+from reelmill.worker.models.protocol import DecodeOptions
 from tests import random_families
 from tests.in_process import assert_greedy, loaded
 from tests.recordings import speech
@@ -40,13 +40,15 @@ def test_rows_prompt_and_greedy_tokens_equal_transformers(qwen, folder, language
         transformers.AutoProcessor.from_pretrained(folder),
     )
     sampling = Sampling(max_tokens=12)
-    how = Listening(language, (), context, sampling, True, lambda _: contextlib.nullcontext())
+    options = DecodeOptions(
+        language, (), context, sampling, True, lambda _: contextlib.nullcontext()
+    )
     together = qwen.model.encoder(CLIPS)
     for clip, ours in zip(CLIPS, together, strict=True):
         given = processor.apply_transcription_request(clip, language, context)
         rows = model.get_audio_features(given.input_features, given.input_features_mask)
         torch.testing.assert_close(ours, rows.pooler_output, atol=2e-3, rtol=0)
-        raw = qwen.run(qwen.model.hear(clip, how)).raw
+        raw = qwen.run(qwen.model.transcribe(clip, options)).raw
         assert raw.prompt_token_ids == given.input_ids[0].tolist()
         tokens = list(raw.outputs[0].token_ids)
         given["input_ids"] = torch.cat([given.input_ids, torch.tensor([tokens[:-1]])], 1)

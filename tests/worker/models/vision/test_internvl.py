@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from reelmill.worker.models.protocol import Pruning, Shot
+from reelmill.worker.models.protocol import Frame, PruningOptions
 from tests import random_families
 from tests.in_process import loaded
 
@@ -51,13 +51,13 @@ def test_chosen_cells_and_the_class_token_attend_to_the_latest_of_every_other(
 
 
 def test_both_modes_prune_and_only_pixels_spare_the_encoder(intern):
-    modes = [Pruning(0.5, "embeddings"), Pruning(0.5, "pixels")]
-    seen = intern.run(*(intern.model.see(FRAMES, mode) for mode in modes))
+    modes = [PruningOptions(0.5, "embeddings"), PruningOptions(0.5, "pixels")]
+    seen = intern.run(*(intern.model.encode(FRAMES, mode) for mode in modes))
     assert [(len(each.embeds), each.encoded) for each in seen] == [(31, 63), (31, 31)]
 
 
 def test_frames_that_are_not_one_a_second_from_the_start_carry_their_times(intern):
-    shots = [Shot(time, torch.zeros(9, 128)) for time in (600.0, 601.0, 645.5)]
-    prompt, bare = intern.model.prompt(shots, 50, "Well?"), intern.model.prompt([], 0, "Well?")
+    frames = [Frame(time, torch.zeros(9, 128)) for time in (600.0, 601.0, 645.5)]
+    prompt, bare = intern.model.prompt(frames, 50, "Well?"), intern.model.prompt([], 0, "Well?")
     assert "from 600.0, 601.0, 645.5 seconds" in intern.model.text_of(prompt.text_ids)
-    assert len(prompt.ids) - len(bare.ids) < sum(map(intern.model.shot_tokens, shots)) + 16
+    assert len(prompt.ids) - len(bare.ids) < sum(map(intern.model.frame_tokens, frames)) + 16

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from reelmill.tasks.service import Desk
+from reelmill.tasks.service import JobService
 from reelmill.tasks.spec import parse_spec
-from reelmill.worker.media.pool import Decoders
+from reelmill.worker.media.pool import DecoderPool
 from reelmill.worker.models.loading import load_models
 from reelmill.worker.pipelines.attempt import Attempt
 from reelmill.worker.pipelines.pipeline import Pipeline
@@ -36,21 +36,21 @@ class Bench:
 
     def __init__(self, runner, models, settings):
         self.runner, self.models, self.settings = runner, models, settings
-        self.desk = Desk.open(settings)
+        self.service = JobService.open(settings)
         self.requests, self.readings, self.most_at_once, self._at_once = [], [], 0, 0
 
     def ask(self, path, tenant="a", settings=None, **options):
         self.requests.clear()
         self.readings.clear()
-        desk = self.desk.for_tenant(tenant)
+        service = self.service.for_tenant(tenant)
         spec = parse_spec({"input": path, "prompt": "What is there?", "max_tokens": 8} | options)
-        record = desk.ledger.claim(desk.submit(spec, desk.stage(str(path))), "bench")
+        record = service.ledger.claim(service.submit(spec, service.stage(str(path))), "bench")
         return self.runner.run(self._run(record, replace(self.settings, **settings or {})))
 
     async def _run(self, record, settings):
-        self.pipeline = Pipeline(settings, self.desk.store, self.models, settings.home_folder)
+        self.pipeline = Pipeline(settings, self.service.store, self.models, settings.home_folder)
         try:
-            return await self.pipeline.run(Attempt(record, self.desk.store))
+            return await self.pipeline.run(Attempt(record, self.service.store))
         finally:
             await self.pipeline._decoders.close()
 
@@ -61,7 +61,7 @@ class Bench:
 @pytest.fixture
 def bench(tiny, settings, monkeypatch):
     bench = Bench(*tiny, settings)
-    engine, read = bench.models.vision.engine, Decoders.read
+    engine, read = bench.models.vision.engine, DecoderPool.read
     generate = engine.generate
 
     async def noting(request):
@@ -79,5 +79,5 @@ def bench(tiny, settings, monkeypatch):
         return read(self, attempt, what, **options)
 
     monkeypatch.setattr(engine, "generate", noting)
-    monkeypatch.setattr(Decoders, "read", reading)
+    monkeypatch.setattr(DecoderPool, "read", reading)
     return bench

@@ -61,12 +61,12 @@ def test_the_longest_unused_recording_goes_when_memory_is_full_and_all_go_in_tim
         bench.ask(GARDEN, tenant=tenant)
     size = sum(path.stat().st_size for path in recordings(bench)[0].glob("*/*"))
     bench.ask(GARDEN, tenant="a", settings={"memory_bytes": int(2.5 * size)})
-    bench.pipeline.memory.sweep()
+    bench.pipeline.cache.sweep()
     for tenant, kept in (("a", True), ("c", True), ("b", False)):
         bench.ask(GARDEN, tenant=tenant)
         assert (not bench.readings) == kept
 
     for path in recordings(bench)[0].rglob("*"):
         os.utime(path, (0, 0))
-    bench.pipeline.memory.sweep()
+    bench.pipeline.cache.sweep()
     assert len(recordings(bench)) == 2

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from reelmill.tasks.spec import Sampling
-from reelmill.worker.models.protocol import Heard, Listening, Phrase
-from reelmill.worker.pipelines.transcribe.retries import hear_whole
+from reelmill.worker.models.protocol import DecodeOptions, Hypothesis, Phrase
+from reelmill.worker.pipelines.transcribe.retries import transcribe_window
 from reelmill.worker.pipelines.transcribe.segments import joined, segments_of
 from tests.recordings import RATE, silence, speech, write_sound
 from tests.worker.media.reading import read
@@ -26,63 +26,79 @@ def window(tmp_path_factory):
     return read("speech", write_sound(tmp_path_factory.mktemp("w") / "a.wav", speech()))[0][0]
 
 
-def hear(window, script, hints=(), **sampling):
+def transcribe(window, script, hints=(), **sampling):
     """`script(seconds, how)` gives phrases or a text, and whether they were cut off."""
     calls = []
 
     class Model:
-        async def hear(self, samples, how):
-            calls.append((len(samples) / RATE, how))
+        async def transcribe(self, samples, options):
+            calls.append((len(samples) / RATE, options))
             said, cut_off = script(*calls[-1])
             phrases = [Phrase(0, calls[-1][0], said)] if isinstance(said, str) else said
-            return Heard(phrases, "en", cut_off, 1)
+            return Hypothesis(phrases, "en", cut_off, 1)
 
-    how = Listening("en", hints, None, Sampling(**sampling), False, contextlib.nullcontext)
-    return asyncio.run(hear_whole(Model(), window, how)), calls
+    options = DecodeOptions("en", hints, None, Sampling(**sampling), False, contextlib.nullcontext)
+    return asyncio.run(transcribe_window(Model(), window, options)), calls
 
 
 def test_a_loop_is_heard_again_under_penalties(window):
-    passage, calls = hear(
+    window_transcript, calls = transcribe(
         window,
-        lambda _, how: (
-            ("Fine.", False) if how.sampling.no_repeat_ngram else ("and so on " * 40, True)
+        lambda _, options: (
+            ("Fine.", False) if options.sampling.no_repeat_ngram else ("and so on " * 40, True)
         ),
     )
-    assert (joined(passage.segments), passage.warnings, len(calls)) == ("Fine.", [], 2)
+    assert (joined(window_transcript.segments), window_transcript.warnings, len(calls)) == (
+        "Fine.",
+        [],
+        2,
+    )
 
 
 def test_a_loop_that_will_not_end_is_cut_short_with_a_warning(window):
-    passage, _ = hear(window, lambda *_: ("and so on " * 40, True))
-    assert joined(passage.segments).count("so on") <= 8
-    assert "repeated itself" in passage.warnings[0]
+    window_transcript, _ = transcribe(window, lambda *_: ("and so on " * 40, True))
+    assert joined(window_transcript.segments).count("so on") <= 8
+    assert "repeated itself" in window_transcript.warnings[0]
 
 
 def test_a_speaker_may_repeat_themselves(window):
-    passage, calls = hear(window, lambda *_: ("No, not that. " * 5, False))
-    assert (joined(passage.segments).count("not that"), len(calls)) == (5, 1)
+    window_transcript, calls = transcribe(window, lambda *_: ("No, not that. " * 5, False))
+    assert (joined(window_transcript.segments).count("not that"), len(calls)) == (5, 1)
 
 
 def test_a_window_that_hits_the_token_limit_is_heard_in_halves(window):
-    passage, calls = hear(window, lambda seconds, _: ("Part.", seconds > 8))
+    window_transcript, calls = transcribe(window, lambda seconds, _: ("Part.", seconds > 8))
     assert calls[1][0] + calls[2][0] == pytest.approx(window.seconds)
-    assert (joined(passage.segments), passage.cut_off, passage.warnings) == (
+    assert (
+        joined(window_transcript.segments),
+        window_transcript.cut_off,
+        window_transcript.warnings,
+    ) == (
         "Part. Part.",
         False,
         [],
     )
-    assert passage.segments[0].end < passage.segments[1].start
+    assert window_transcript.segments[0].end < window_transcript.segments[1].start
 
 
 def test_a_jobs_own_token_limit_stands_and_is_reported(window):
-    passage, calls = hear(window, lambda *_: ("Part", True), max_tokens=3)
-    assert (len(calls), passage.cut_off, "token limit" in passage.warnings[0]) == (1, True, True)
+    window_transcript, calls = transcribe(window, lambda *_: ("Part", True), max_tokens=3)
+    assert (
+        len(calls),
+        window_transcript.cut_off,
+        "token limit" in window_transcript.warnings[0],
+    ) == (1, True, True)
 
 
 @pytest.mark.parametrize("last", [[], [Phrase(6.2, 10, " So.")]], ids=["skipped", "passed over"])
 def test_speech_that_the_model_left_out_is_heard_on_its_own(window, last):
     early = [Phrase(0, 3.2, SENTENCES[0]), Phrase(3.2, 6.2, SENTENCES[1]), *last]
-    passage, _ = hear(window, lambda seconds, _: (early if seconds > 8 else SENTENCES[2], False))
-    assert [segment.text for segment in passage.segments] == [text.strip() for text in SENTENCES]
+    window_transcript, _ = transcribe(
+        window, lambda seconds, _: (early if seconds > 8 else SENTENCES[2], False)
+    )
+    assert [segment.text for segment in window_transcript.segments] == [
+        text.strip() for text in SENTENCES
+    ]
 
 
 @pytest.mark.parametrize(
@@ -90,10 +106,10 @@ def test_speech_that_the_model_left_out_is_heard_on_its_own(window, last):
     [("Good morning.", "Good morning."), ("Real mill, evs", "Reelmill, EVS.")],
 )
 def test_hints_are_not_echoed_but_a_hinted_word_may_be_said(window, unhinted, expected):
-    def script(_, how):
-        return "Reelmill, EVS." if how.hints else unhinted, False
+    def script(_, options):
+        return "Reelmill, EVS." if options.hints else unhinted, False
 
-    assert joined(hear(window, script, ("Reelmill", "EVS"))[0].segments) == expected
+    assert joined(transcribe(window, script, ("Reelmill", "EVS"))[0].segments) == expected
 
 
 def test_text_without_times_is_cut_at_the_true_pauses(tmp_path):
