@@ -112,7 +112,7 @@ async def main():
     totals = collections.defaultdict(collections.Counter)
     with torch.inference_mode():
         for line in (MEDIA / "video" / "manifest.jsonl").read_text().splitlines():
-            await measure(models.vision, json.loads(line), totals)
+            await measure(models.vision[0], json.loads(line), totals)
     await models.close()
     none = totals[MODES[0]]
     rows = [

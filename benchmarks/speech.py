@@ -145,7 +145,7 @@ async def main(family, queue, folder, stack):
     )
     if queue:
         client, worker = stack.enter_context(serving(wait=False, **changes))
-    ours = (await load_models(Settings(home=str(folder), **changes), {"transcribe"})).speech
+    ours = (await load_models(Settings(home=str(folder), **changes), {"transcribe"})).speech[0]
     peer = await starting_peer
     if queue:
         worker.await_ready()

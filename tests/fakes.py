@@ -28,7 +28,8 @@ from reelmill.tasks.result import Segment
 from reelmill.tasks.settings import Settings
 from reelmill.worker.engines.protocol import EngineDied
 from reelmill.worker.hardware import Hardware
-from reelmill.worker.models.protocol import Hypothesis, LoadedModels, Phrase
+from reelmill.worker.models.protocol import Hypothesis, Phrase
+from reelmill.worker.models.registry import LoadedModels
 from reelmill.worker.pipelines.transcribe.transcriber import Transcriber
 from reelmill.worker.runtime.celery_app import create_app
 
@@ -94,7 +95,7 @@ def fake_loader(decoding=True, journal=None):
         return None
 
     async def load(settings, tasks):
-        return LoadedModels(Hardware.of(settings, cuda=False), speech, None)
+        return LoadedModels(Hardware.of(settings, cuda=False), [speech])
 
     Transcriber.run = run
     return load

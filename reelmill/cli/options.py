@@ -45,6 +45,7 @@ def _option(*names: str, help: str, **rest: Any) -> click.Option:
 _JOB_OPTIONS = [
     _option("--prompt", help="A question about the recording. Without one, it is transcribed."),
     _option("--task", type=click.Choice(get_args(Task)), help="Default: ask if there is a prompt."),
+    _option("--model", metavar="NAME", help="One that the workers list. Default: their first."),
     _option("--language", metavar="CODE", help="The spoken language. Default: detect it."),
     _option("--hints", "--hint", multiple=True, help="Names and terms, separated by commas."),
     _option("--audio-track", type=int, help="Which sound track, from 0. Default: the file's own."),

@@ -138,6 +138,11 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
             raise InvalidSettings(f"REELMILL_ALLOW_NETWORKS: {error}") from None
 
 
+def public_model_name(name: str) -> str:
+    """A model in a folder goes by the folder's name, so that tenants see no paths."""
+    return Path(name).name if name.startswith(("/", "~", ".")) else name
+
+
 @contextlib.contextmanager
 def announced(settings: Settings) -> Iterator[None]:
     """Lets `Settings.read` in other processes find this Redis, namespace and store."""

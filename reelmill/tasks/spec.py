@@ -74,6 +74,7 @@ class JobSpec(_Options, frozen=True):
     metadata: dict[str, Any] = {}
     webhook: Address | None = None
     idempotency_key: Name | None = None
+    model: Annotated[str, Meta(min_length=1, max_length=4096)] | None = None
 
     @property
     def resolved_task(self) -> Task:

@@ -33,7 +33,10 @@ class Worker(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     release: str = __version__
     tasks: list[str]
-    models: Models
+    models: Models  # the defaults
+    model_choices: dict[
+        str, list[str]
+    ] = {}  # by task; an older worker gives none
     device: str
     running: int = 0  # jobs in flight
     started_at: datetime
@@ -114,11 +117,18 @@ class WorkerReporter:
         self._unsent: Totals = {}
         self._counting, self._reporting = threading.Lock(), threading.Lock()
 
-    def join(self, tasks: set[str], models: Models, device: str) -> None:
+    def join(
+        self,
+        tasks: set[str],
+        models: Models,
+        device: str,
+        choices: dict[str, list[str]] | None = None,
+    ) -> None:
         self._worker = Worker(
             name=self._name,
             tasks=sorted(tasks),
             models=models,
+            model_choices={task: names for task, names in (choices or {}).items() if task in tasks},
             device=device,
             started_at=datetime.now(UTC),
         )

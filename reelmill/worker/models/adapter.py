@@ -76,6 +76,10 @@ class Adapter:
     def start(self, engine: Engine) -> None:
         self.engine = engine
 
+    @property
+    def dead(self) -> bool:
+        return self.engine.dead
+
     async def close(self) -> None:
         await self.engine.close()
 

@@ -19,7 +19,7 @@ from reelmill.worker.hardware import Hardware
 from reelmill.worker.models.adapter import Adapter
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
 from reelmill.worker.models.families import family_of
-from reelmill.worker.models.protocol import LoadedModels
+from reelmill.worker.models.registry import LoadedModels
 from reelmill.worker.models.speech.whisper import Whisper
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ async def load_models(settings: Settings, tasks: set[str]) -> LoadedModels:
         )
         generator = adapter.generator(settings.cache_folder)
         adapter.start(start_engine(generator, adapter.hardware, allowance, settings))
-    return LoadedModels(hardware, adapters[0], adapters[1] if "ask" in tasks else None)
+    return LoadedModels(hardware, adapters[:1], adapters[1:])
 
 
 def chosen_models(settings: Settings, tasks: set[str], device: str) -> dict[str, str]:

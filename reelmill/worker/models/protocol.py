@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from reelmill.tasks.spec import JobSpec, Sampling
 from reelmill.worker.engines.protocol import Engine, Prompt
-from reelmill.worker.hardware import Hardware
 
 if TYPE_CHECKING:
     import numpy as np
@@ -63,8 +62,11 @@ class Hypothesis:
 class Model(Protocol):
     name: str
     revision: str  # changes whenever the model's output could
-    engine: Engine
     gives_embeds: bool  # False on the native route
+
+    @property
+    def dead(self) -> bool:
+        """Whether its engine has died, so that the worker must stop."""
 
     async def close(self) -> None: ...
 
@@ -100,6 +102,7 @@ class Frame(NamedTuple):
 
 
 class VisionModel(Model, Protocol):
+    engine: Engine
     window: int  # tokens
     side: int  # of a frame, in pixels
     cells: int  # tokens of a whole frame
@@ -128,18 +131,3 @@ class VisionModel(Model, Protocol):
         """The distinct tokens of the text that carry meaning: numbers, and all but short words."""
 
     def text_of(self, ids: list[int]) -> str: ...
-
-
-@dataclass(frozen=True)
-class LoadedModels:
-    hardware: Hardware
-    speech: SpeechModel
-    vision: VisionModel | None
-
-    @property
-    def dead(self) -> bool:
-        return any(model.engine.dead for model in (self.speech, self.vision) if model)
-
-    async def close(self) -> None:
-        for model in filter(None, (self.speech, self.vision)):
-            await model.close()

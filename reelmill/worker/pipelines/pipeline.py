@@ -13,7 +13,7 @@ from reelmill.tasks.result import Error, Result, Status
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage.store import Store
 from reelmill.worker.media.pool import DecoderPool
-from reelmill.worker.models.protocol import LoadedModels
+from reelmill.worker.models.registry import LoadedModels
 from reelmill.worker.pipelines.ask.answerer import Answerer
 from reelmill.worker.pipelines.attempt import Attempt
 from reelmill.worker.pipelines.fetch import fetched

@@ -22,7 +22,7 @@ from reelmill.tasks.ledger.ledger import Ending, Lease, Ledger
 from reelmill.tasks.ledger.records import JobRecord, job_folder
 from reelmill.tasks.logs import current_job
 from reelmill.tasks.nonce import nonce
-from reelmill.tasks.result import Models, Result
+from reelmill.tasks.result import Result
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage.store import open_store
 from reelmill.worker.engines.protocol import EngineDied
@@ -70,8 +70,7 @@ class Dispatcher:
         self._warning = asyncio.run_coroutine_threadsafe(self._warn_about_redis(), self._loop)
         self._pipeline = self._run(Pipeline.open(self._settings, self._store, tasks, load_models))
         models, cache = self._pipeline.models, self._pipeline.cache
-        names = Models(models.speech.name, models.vision.name if models.vision else None)
-        self._reporter.join(tasks, names, models.hardware.device)
+        self._reporter.join(tasks, models.defaults, models.hardware.device, models.choices)
         self._housekeeping = Housekeeping(self._ledger, self._store, cache, self._reporter)
         self._leases.start()
         self._housekeeping.start()

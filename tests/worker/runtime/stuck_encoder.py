@@ -4,7 +4,8 @@ import asyncio
 
 from reelmill.tasks.settings import Settings
 from reelmill.worker.hardware import Hardware
-from reelmill.worker.models.protocol import LoadedModels, PruningOptions
+from reelmill.worker.models.protocol import PruningOptions
+from reelmill.worker.models.registry import LoadedModels
 from reelmill.worker.runtime.celery_app import create_app
 from tests.fakes import FakeSpeech
 
@@ -23,7 +24,7 @@ class StuckVision(FakeSpeech):
 
 
 async def load(settings, tasks):
-    return LoadedModels(Hardware.of(settings, cuda=False), FakeSpeech(), StuckVision())
+    return LoadedModels(Hardware.of(settings, cuda=False), [FakeSpeech()], [StuckVision()])
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import JobSpec
 from reelmill.worker.engines.protocol import Completion
 from reelmill.worker.media.pool import DecoderPool
-from reelmill.worker.models.protocol import LoadedModels, PruningOptions, VisionModel
+from reelmill.worker.models.protocol import PruningOptions, VisionModel
+from reelmill.worker.models.registry import LoadedModels
 from reelmill.worker.pipelines.ask import prompts
 from reelmill.worker.pipelines.ask.media_context import MediaContext, MediaResources
 from reelmill.worker.pipelines.ask.notes import QuestionRunner
@@ -44,11 +45,12 @@ class Answerer:
         self._limiter = WindowLimiter(models.hardware.ask_windows)
 
     def check(self, spec: JobSpec) -> None:
-        self._models.speech.check(spec)
+        self._models.vision_model(spec)
+        self._resources.transcriber.check_question(spec)
 
     async def run(self, attempt: Attempt) -> None:
-        model, result = self._models.vision, attempt.result
-        assert model, "this worker takes no `ask` jobs"
+        model = self._models.vision_model(attempt.spec)
+        result = attempt.result
         result.models.vision = model.name
         runner = QuestionRunner(model, self._limiter, attempt)
         room, pruning = runner.room(), model.pruning(attempt.spec)

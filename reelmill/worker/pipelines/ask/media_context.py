@@ -19,11 +19,12 @@ from reelmill.tasks.errors import JobError
 from reelmill.worker.media.messages import Contents, End, Frames, slot_after
 from reelmill.worker.media.pool import DecoderPool
 from reelmill.worker.media.text import short_pieces
-from reelmill.worker.models.protocol import LoadedModels, PruningOptions
+from reelmill.worker.models.protocol import PruningOptions
+from reelmill.worker.models.registry import LoadedModels
 from reelmill.worker.pipelines.ask.windows import Line, Span
 from reelmill.worker.pipelines.attempt import Attempt
 from reelmill.worker.pipelines.media_cache import RecordingCache
-from reelmill.worker.pipelines.transcribe.transcriber import Transcriber, Transcript
+from reelmill.worker.pipelines.transcribe.transcriber import Transcriber
 
 SPAN_FRAMES = 64
 MAX_PICTURE_BYTES = 1 << 30
@@ -46,10 +47,9 @@ class MediaContext:
         cache: RecordingCache,
         pruning: PruningOptions,
     ) -> None:
-        assert resources.models.vision
         self._resources, self._attempt, self._cache = resources, attempt, cache
         self._model, self._pruning, self._fps = (
-            resources.models.vision,
+            resources.models.vision_model(attempt.spec),
             pruning,
             attempt.spec.fps or 1.0,
         )
@@ -86,15 +86,9 @@ class MediaContext:
         return sorted((line for chunk in chunks for line in chunk.lines), key=lambda line: line[0])
 
     async def _hear(self) -> list[tuple[float, float, str]]:
-        attempt, spec, speech = self._attempt, self._attempt.spec, self._resources.models.speech
-        options = [spec.start, spec.end, spec.audio_track, spec.channels, spec.language, spec.hints]
-        facts = ["transcript", speech.revision, *options]
-        if (transcript := await self._cache.get(facts, "all", Transcript)) is None:
-            transcript = await self._resources.transcriber.transcript_for_question(
-                attempt, share=0.2
-            )
-            await self._cache.put(facts, "all", transcript)
-        attempt.result.models.speech, attempt.result.language = speech.name, transcript.language
+        transcript = await self._resources.transcriber.transcript_for_question(
+            self._attempt, self._cache, share=0.2
+        )
         self._reach(transcript.seconds, transcript.warnings)
         return [
             (s.start, s.end, text if s.channel is None else f"Channel {s.channel}: {text}")

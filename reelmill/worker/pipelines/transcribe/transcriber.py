@@ -15,9 +15,11 @@ from reelmill.tasks.result import Segment
 from reelmill.tasks.spec import JobSpec, Sampling
 from reelmill.worker.media.messages import End, SpeechWindow
 from reelmill.worker.media.pool import DecoderPool
-from reelmill.worker.models.protocol import DecodeOptions, LoadedModels
+from reelmill.worker.models.protocol import DecodeOptions
+from reelmill.worker.models.registry import LoadedModels
 from reelmill.worker.pipelines.attempt import Attempt
 from reelmill.worker.pipelines.concurrency import WindowLimiter, first_few, numbered
+from reelmill.worker.pipelines.media_cache import RecordingCache
 from reelmill.worker.pipelines.transcribe.retries import WindowTranscript, transcribe_window
 from reelmill.worker.pipelines.transcribe.segments import joined
 
@@ -33,7 +35,7 @@ class Transcript(msgspec.Struct):
 
 class Transcriber:
     def __init__(self, models: LoadedModels, decoders: DecoderPool) -> None:
-        self._model, self._decoders = models.speech, decoders
+        self._model, self._decoders = models.speech[0], decoders
         self._limiter = WindowLimiter(models.hardware.speech_windows)
 
     async def run(self, attempt: Attempt) -> None:
@@ -53,10 +55,23 @@ class Transcriber:
         if "embeddings" in spec.artifacts:
             result.artifacts["embeddings"] = [rows for p in window_transcripts for rows in p.embeds]
 
-    async def transcript_for_question(self, attempt: Attempt, share: float) -> Transcript:
+    async def transcript_for_question(
+        self, attempt: Attempt, cache: RecordingCache, share: float
+    ) -> Transcript:
         """The job's prompt and sampling are meant for the answer, so they are left out."""
-        options = self._decode_options(attempt, None, Sampling(), keep_raw=False)
-        return (await self._transcribe(attempt, options, share))[0]
+        spec = attempt.spec
+        key = ["transcript", self._model.revision, spec.start, spec.end, spec.audio_track]
+        key += [spec.channels, spec.language, spec.hints]
+        if (transcript := await cache.get(key, "all", Transcript)) is None:
+            options = self._decode_options(attempt, None, Sampling(), keep_raw=False)
+            transcript = (await self._transcribe(attempt, options, share))[0]
+            await cache.put(key, "all", transcript)
+        attempt.result.models.speech = self._model.name
+        attempt.result.language = transcript.language
+        return transcript
+
+    def check_question(self, spec: JobSpec) -> None:
+        self._model.check(spec)
 
     async def _transcribe(
         self, attempt: Attempt, options: DecodeOptions, share: float

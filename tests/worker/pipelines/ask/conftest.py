@@ -55,13 +55,13 @@ class Bench:
             await self.pipeline._decoders.close()
 
     def texts(self):
-        return [self.models.vision.text_of(request.prompt.text_ids) for request in self.requests]
+        return [self.models.vision[0].text_of(request.prompt.text_ids) for request in self.requests]
 
 
 @pytest.fixture
 def bench(tiny, settings, monkeypatch):
     bench = Bench(*tiny, settings)
-    engine, read = bench.models.vision.engine, DecoderPool.read
+    engine, read = bench.models.vision[0].engine, DecoderPool.read
     generate = engine.generate
 
     async def noting(request):

@@ -1,0 +1,62 @@
+"""The models that a worker holds, by the names that jobs use for them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from reelmill.tasks.errors import JobError
+from reelmill.tasks.result import Models
+from reelmill.tasks.settings import public_model_name
+from reelmill.tasks.spec import JobSpec
+from reelmill.worker.hardware import Hardware
+from reelmill.worker.models.protocol import Model, SpeechModel, VisionModel
+
+M = TypeVar("M", bound=Model)
+
+
+@dataclass(frozen=True)
+class LoadedModels:
+    """The first model of each list is the default."""
+
+    hardware: Hardware
+    speech: Sequence[SpeechModel]
+    vision: Sequence[VisionModel] = ()
+
+    def speech_model(self, spec: JobSpec) -> SpeechModel:
+        """A question's `model` names its vision model, so its speech goes to the default."""
+        return _named(spec.model if spec.resolved_task == "transcribe" else None, self.speech)
+
+    def vision_model(self, spec: JobSpec) -> VisionModel:
+        return _named(spec.model, self.vision)
+
+    @property
+    def defaults(self) -> Models:
+        return Models(self.speech[0].name, self.vision[0].name if self.vision else None)
+
+    @property
+    def choices(self) -> dict[str, list[str]]:
+        """For each task, the names that a job's `model` may have."""
+        by_task = {"transcribe": self.speech, "ask": self.vision}
+        return {task: [model.name for model in models] for task, models in by_task.items()}
+
+    @property
+    def dead(self) -> bool:
+        return any(model.dead for model in (*self.speech, *self.vision))
+
+    async def close(self) -> None:
+        for model in (*self.speech, *self.vision):
+            await model.close()
+
+
+def _named(name: str | None, models: Sequence[M]) -> M:
+    if name is None:
+        return models[0]
+    exact = [model for model in models if model.name == name]
+    by_folder_name = [model for model in models if public_model_name(model.name) == name]
+    if found := exact or by_folder_name:
+        return found[0]
+    choices = ", ".join(public_model_name(model.name) for model in models)
+    message = f"The worker has no model {name!r} for this task. It has: {choices}."
+    raise JobError("unsupported_option", message)
