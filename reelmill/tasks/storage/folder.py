@@ -49,6 +49,19 @@ class FolderStore:
             return self._path(key).read_bytes()
         return None
 
+    def size(self, key: str) -> int | None:
+        with self._disk(), contextlib.suppress(FileNotFoundError):
+            return self._path(key).stat().st_size
+        return None
+
+    def open_range(self, key: str, byte_range: range) -> BinaryIO:
+        if not byte_range:
+            return io.BytesIO()
+        with self._disk():
+            file = self._path(key).open("rb")
+            file.seek(byte_range.start)
+            return file
+
     def as_file(self, key: str, scratch: Path) -> Path | None:
         with self._disk():
             return self._path(key) if self._path(key).is_file() else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import threading
 from collections.abc import Iterator
 from datetime import datetime
@@ -97,6 +98,18 @@ class S3Store:
         with self._unless(404):
             return bytes(s3_client().get_object(**self._at(key))["Body"].read())
         return None
+
+    def size(self, key: str) -> int | None:
+        with self._unless(404):
+            return int(s3_client().head_object(**self._at(key))["ContentLength"])
+        return None
+
+    def open_range(self, key: str, byte_range: range) -> BinaryIO:
+        if not byte_range:
+            return io.BytesIO()
+        header = f"bytes={byte_range.start}-{byte_range.stop - 1}"
+        with reaching_s3(self.url):
+            return s3_client().get_object(**self._at(key), Range=header)["Body"]
 
     def as_file(self, key: str, scratch: Path) -> Path | None:
         with self._unless(404):

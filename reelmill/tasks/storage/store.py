@@ -31,6 +31,12 @@ class Store(Protocol):
 
     def get(self, key: str) -> bytes | None: ...
 
+    def size(self, key: str) -> int | None:
+        """In bytes. None when there is no such key."""
+
+    def open_range(self, key: str, byte_range: range) -> BinaryIO:
+        """A stream that starts at the range and may go on beyond its end. The caller closes it."""
+
     def as_file(self, key: str, scratch: Path) -> Path | None:
         """The object as a local file: in place if it is one, else downloaded to `scratch`."""
 
