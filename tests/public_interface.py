@@ -46,7 +46,7 @@ MODULES = {
 HANDLES = {"Job", "Batch", "AsyncJob", "AsyncBatch"}
 # Only Reelmill's own code uses these, and no doc offers them.
 INTERNAL_MEMBERS = {
-    "allowed_networks", "cache_folder", "cards_per_worker", "has_penalty", "home_folder",
+    "allowed_networks", "cache_folder", "gpus_per_worker", "has_penalty", "home_folder",
     "resolved_task", "store_url", "vllm_overrides",
 }  # fmt: skip
 PROTOCOL_METHODS = {

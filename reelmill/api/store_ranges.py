@@ -22,7 +22,7 @@ def size_of(store: Store, key: str) -> int | None:
         return None
     from reelmill.tasks.storage import s3
 
-    with s3.reaching_s3(store.url):
+    with s3.s3_errors(store.url):
         try:
             return int(s3.s3_client().head_object(**_object(store, key))["ContentLength"])
         except s3.ClientError as error:
@@ -42,7 +42,7 @@ def open_range(store: Store, key: str, part: range) -> Reader:
             return file
     from reelmill.tasks.storage import s3
 
-    with s3.reaching_s3(store.url):
+    with s3.s3_errors(store.url):
         span = f"bytes={part.start}-{part.stop - 1}"
         return s3.s3_client().get_object(**_object(store, key), Range=span)["Body"]
 

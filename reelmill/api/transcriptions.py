@@ -18,7 +18,7 @@ from reelmill.api.intake import accept, checked_spec
 from reelmill.api.openapi import BINARY, TEXT, Contract, inline
 from reelmill.api.problems import HttpError
 from reelmill.api.uploads import FORM, Fields, receiving
-from reelmill.client.polling import watch
+from reelmill.client.polling import poll_results
 from reelmill.client.transport import RedisTransport
 from reelmill.tasks.errors import InvalidSpec, ReelmillError
 from reelmill.tasks.formats.file_formats import FORMATS
@@ -98,7 +98,7 @@ def _spec(call: Call, options: Options) -> JobSpec:
 
 
 async def _result_while_connected(call: Call, job_id: str) -> Result:
-    steps = watch(
+    steps = poll_results(
         RedisTransport(call.service.ledger, call.service.store, call.tenant), [job_id], None
     )
     hung_up = asyncio.ensure_future(call.receive())  # after the body, only a disconnect can come

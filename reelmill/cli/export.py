@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from reelmill.cli.options import ANY_PATH
-from reelmill.tasks.formats.shards import Shards
-from reelmill.tasks.ledger.connection import reaching
+from reelmill.tasks.formats.shards import ShardWriter
+from reelmill.tasks.ledger.connection import redis_errors
 from reelmill.tasks.retry import command_retrier
 from reelmill.tasks.service import JobService
 from reelmill.tasks.settings import Settings
@@ -45,7 +45,7 @@ def export(batch: str, to: str, shard_size: int, wait: bool, partial: bool) -> N
         time.sleep(0.5)
         counts = with_retries(service.counts, batch)
     size = _jobs_ever_in(service, batch)
-    shards = Shards(service, batch, destination, with_retries)
+    shards = ShardWriter(service, batch, destination, with_retries)
     for name in shards.write(shard_size):
         click.echo(f"{destination.url}/{name}")
     summary = ", ".join(f"{count} {status}" for status, count in shards.counts.items())
@@ -72,7 +72,7 @@ def _destination(to: str) -> Store:
 
 
 def _jobs_ever_in(service: JobService, batch: str) -> int:
-    with reaching(service.ledger.settings.redis_url):
+    with redis_errors(service.ledger.settings.redis_url):
         return int(
             str(service.ledger.redis.hget(f"{service.ledger.prefix}batch:{batch}", "size") or 0)
         )

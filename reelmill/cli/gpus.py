@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def work_on_each(gpus: str, settings: Settings, quiet: bool) -> None:
     """A worker that ends is started again. This ends once they all keep failing."""
-    groups = _groups(gpus, settings.cards_per_worker)
+    groups = _groups(gpus, settings.gpus_per_worker)
     configure_logging(logging.WARNING if quiet else logging.INFO)
     stop_on_signals()
     shared = {"REELMILL_DECODERS": str(decoders_for(settings, cuda=True, workers=len(groups)))}

@@ -63,9 +63,9 @@ def run(
         with contextlib.ExitStack() as stack:
             report.deliver(lambda: _through_the_queue(stack, program, settings, report, verbose))
     click.echo("No redis-server on PATH: running in this process, without the queue.", err=True)
-    from reelmill.worker.runtime.in_process import run_directly
+    from reelmill.worker.runtime.without_redis import run_without_redis
 
-    report.deliver(lambda: run_directly(settings, submissions, report.show))
+    report.deliver(lambda: run_without_redis(settings, submissions, report.show))
 
 
 def _through_the_queue(

@@ -13,7 +13,7 @@ from reelmill.cli.options import input_and_output_options, job_options
 from reelmill.cli.report import Report
 from reelmill.cli.waiting import follow, submit_all
 from reelmill.client.sync_client import Client, Job
-from reelmill.tasks.backfill import Backfill, Entered
+from reelmill.tasks.backfill import Backfill, BackfillJob
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.retry import command_retrier
 from reelmill.tasks.service import JobService
@@ -66,9 +66,9 @@ def _backfill(settings: Settings, named: list[Fields]) -> Backfill:
     return Backfill(service, named, command_retrier())
 
 
-def _enter(backfill: Backfill, fields: Fields, *, need_job: bool) -> Entered:
+def _enter(backfill: Backfill, fields: Fields, *, need_job: bool) -> BackfillJob:
     source = fields.source if isinstance(fields, ListedObject) else None
-    return backfill.enter(fields, source, need_job=need_job)
+    return backfill.submit(fields, source, need_job=need_job)
 
 
 def _submit_all(client: Client, backfill: Backfill | None, report: Report) -> list[Job]:
@@ -85,7 +85,7 @@ def _stream(backfill: Backfill, jobs: Iterator[Fields]) -> None:
             click.echo(f"batch {backfill.batch}", err=True)
         entered = _enter(backfill, fields, need_job=False)
         count, earlier = count + 1, earlier + (not entered.new)
-        if entered.kept:
+        if entered.exists:
             click.echo(entered.job_id)
     before = f", {earlier} of them from before" if earlier else ""
     click.echo(f"batch {backfill.batch}: {count} jobs{before}", err=True)

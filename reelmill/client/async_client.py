@@ -11,7 +11,7 @@ from asyncio import to_thread
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from typing import Any, Self
 
-from reelmill.client.polling import pauses, succeeded, watch
+from reelmill.client.polling import pauses, poll_results, succeeded
 from reelmill.client.submission import Submission
 from reelmill.client.sync_client import Client, Job, check_many
 from reelmill.client.transport import Transport
@@ -162,7 +162,7 @@ async def _each(inputs: Inputs) -> AsyncIterator[Any]:
 async def _as_they_end(
     transport: Transport, job_ids: list[str], timeout: float | None
 ) -> AsyncIterator[Result]:
-    steps = watch(transport, job_ids, timeout)
+    steps = poll_results(transport, job_ids, timeout)
     while (step := await to_thread(lambda: next(steps, None))) is not None:
         if isinstance(step, Result):
             yield step

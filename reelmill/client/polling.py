@@ -19,7 +19,7 @@ def pauses() -> Iterator[float]:
         pause = min(pause * 1.3, 0.25)
 
 
-def watch(
+def poll_results(
     transport: Transport, job_ids: Sequence[str], timeout: float | None
 ) -> Iterator[Result | float]:
     """Each result as its job ends, and between polls the seconds to sleep."""

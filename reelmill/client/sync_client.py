@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
-from reelmill.client.polling import pauses, succeeded, watch
+from reelmill.client.polling import pauses, poll_results, succeeded
 from reelmill.client.submission import Submission
 from reelmill.client.transport import RedisTransport, Transport
 from reelmill.tasks.errors import InvalidSettings, InvalidSpec, QueueFull
@@ -189,7 +189,7 @@ class Batch:
 def _as_they_end(
     transport: Transport, job_ids: list[str], timeout: float | None
 ) -> Iterator[Result]:
-    for step in watch(transport, job_ids, timeout):
+    for step in poll_results(transport, job_ids, timeout):
         if isinstance(step, Result):
             yield step
         else:

@@ -14,7 +14,7 @@ from botocore.exceptions import ClientError
 
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.spec import is_web_address
-from reelmill.tasks.storage.s3 import reaching_s3, s3_client, status_of
+from reelmill.tasks.storage.s3 import s3_client, s3_errors, status_of
 
 log = logging.getLogger(__name__)
 LONG_POLL_SECONDS = 5
@@ -36,7 +36,7 @@ class Events:
         self._sqs = boto3.session.Session().client("sqs", region_name=region, config=_CONFIG)
 
     def check(self) -> None:
-        with reaching_s3(self._url):
+        with s3_errors(self._url):
             try:
                 self._sqs.get_queue_attributes(QueueUrl=self._url, AttributeNames=["QueueArn"])
             except ClientError as error:
@@ -45,7 +45,7 @@ class Events:
                 raise InvalidSpec(f"--events: {error}", "--events") from None
 
     def receive(self, seconds: int = LONG_POLL_SECONDS) -> list[Event]:
-        with reaching_s3(self._url):
+        with s3_errors(self._url):
             reply = self._sqs.receive_message(
                 QueueUrl=self._url, MaxNumberOfMessages=10, WaitTimeSeconds=seconds
             )
@@ -55,7 +55,7 @@ class Events:
         """One that fails comes again, which does no harm."""
         entries = [{"Id": str(n), "ReceiptHandle": e.receipt} for n, e in enumerate(events)]
         if entries:
-            with reaching_s3(self._url):
+            with s3_errors(self._url):
                 self._sqs.delete_message_batch(QueueUrl=self._url, Entries=entries)
 
 

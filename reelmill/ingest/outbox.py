@@ -17,7 +17,7 @@ from reelmill.tasks.formats.file_formats import ERROR_EXTENSION
 from reelmill.tasks.storage import listing
 from reelmill.tasks.storage.folder import FolderStore
 from reelmill.tasks.storage.pinning import printable
-from reelmill.tasks.storage.s3 import reaching_s3, s3_client, split_url, status_of
+from reelmill.tasks.storage.s3 import s3_client, s3_errors, split_url, status_of
 
 LOCK_SECONDS = 5
 
@@ -86,7 +86,7 @@ class S3Outbox:
 
     @contextlib.contextmanager
     def _unless_changed(self) -> Iterator[None]:
-        with reaching_s3(self.url):
+        with s3_errors(self.url):
             try:
                 yield
             except ClientError as error:

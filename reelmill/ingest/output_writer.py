@@ -70,10 +70,10 @@ class OutputWriter:
             facts, unforeseen = {"key": key, "reason": error}, not isinstance(error, Unavailable)
             log.warning("watch.outputs_delayed", extra=facts, exc_info=unforeseen and not tries)
             self._with_retries(
-                self._ledger.settle, record, self._kind, "pending", delay, str(error)
+                self._ledger.record_delivery, record, self._kind, "pending", delay, str(error)
             )
         else:
-            self._with_retries(self._ledger.settle, record, self._kind, "delivered")
+            self._with_retries(self._ledger.record_delivery, record, self._kind, "delivered")
 
     def _bring_up_to_date(self, key: str, record: JobRecord) -> None:
         if not self._is_current(key, record) or self._input_has_moved_on(key, record):

@@ -12,7 +12,7 @@ from reelmill.tasks.ledger.records import Source, new_id
 from reelmill.tasks.retry import Retrier
 from reelmill.tasks.service import JobService, Staged, stem_of
 from reelmill.tasks.storage import listing
-from reelmill.tasks.storage.s3 import reaching_s3, s3_client, split_url, status_of, unversioned
+from reelmill.tasks.storage.s3 import s3_client, s3_errors, split_url, status_of, unversioned
 
 
 class S3Inbox:
@@ -29,7 +29,7 @@ class S3Inbox:
 
     def look(self, key: str) -> Drop | None:
         url = self.url + key
-        with reaching_s3(url):
+        with s3_errors(url):
             try:
                 head = s3_client().head_object(Bucket=self._bucket, Key=self._prefix + key)
             except ClientError as error:
@@ -54,7 +54,7 @@ class S3Inbox:
         return 0  # an object appears whole
 
     def read(self, key: str, limit: int) -> bytes | None:
-        with reaching_s3(self.url + key):
+        with s3_errors(self.url + key):
             try:
                 reply = s3_client().get_object(Bucket=self._bucket, Key=self._prefix + key)
                 with contextlib.closing(reply["Body"]) as body:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from reelmill.tasks.errors import InvalidSettings
-from reelmill.tasks.ledger.connection import reaching
+from reelmill.tasks.ledger.connection import redis_errors
 from reelmill.tasks.ledger.ledger import Ledger
 
 FORMAT_VERSION = 1
@@ -57,7 +57,7 @@ class Versions:
     def read_many(self, keys: Sequence[str]) -> list[VersionSnapshot]:
         if not keys:
             return []
-        with reaching(self._url):
+        with redis_errors(self._url):
             texts = self._redis.hmget(self.redis_key, [os.fsencode(key) for key in keys])
         return [
             VersionSnapshot(_decode(str(text)), str(text)) if text else VersionSnapshot(None, "")
@@ -67,7 +67,7 @@ class Versions:
     def swap(self, key: str, read: VersionSnapshot, taken: VersionRecord) -> VersionSnapshot | None:
         """None when another watcher has changed the record since it was read."""
         text = msgspec.json.encode(taken).decode()
-        with reaching(self._url):
+        with redis_errors(self._url):
             swapped = self._swap([self.redis_key], [os.fsencode(key), read.stored, text])
         return VersionSnapshot(taken, text) if swapped else None
 

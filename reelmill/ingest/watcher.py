@@ -23,7 +23,7 @@ from reelmill.ingest.s3_inbox import S3Inbox
 from reelmill.ingest.scanner import Scanner
 from reelmill.ingest.versions import Versions
 from reelmill.tasks.errors import InvalidSpec
-from reelmill.tasks.ledger.connection import durability_risks, reaching
+from reelmill.tasks.ledger.connection import durability_risks, redis_errors
 from reelmill.tasks.retry import Retrier, Stopped
 from reelmill.tasks.service import JobService
 
@@ -140,7 +140,7 @@ class Watcher:
         log.info("watch.ready", extra=places | {"records": self.versions.redis_key})
 
     def _durability_risks(self) -> list[str]:
-        with reaching(self._ledger.settings.redis_url):
+        with redis_errors(self._ledger.settings.redis_url):
             return durability_risks(self._ledger.redis)
 
     def _await_outputs(self, keys: list[str]) -> bool:

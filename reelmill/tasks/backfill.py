@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from reelmill.tasks.idempotency import accept_once
-from reelmill.tasks.ledger.connection import reaching
+from reelmill.tasks.ledger.connection import redis_errors
 from reelmill.tasks.ledger.records import DEFAULT_TENANT, Source, new_id
 from reelmill.tasks.retry import Retrier
 from reelmill.tasks.service import JobService, Staged, stem_of
@@ -19,10 +19,10 @@ from reelmill.tasks.spec import JobSpec, parse_spec
 from reelmill.tasks.storage import pinning
 
 
-class Entered(NamedTuple):
+class BackfillJob(NamedTuple):
     job_id: str
     new: bool
-    kept: bool = True  # false once the job has expired or was deleted
+    exists: bool = True  # false once the job has expired or was deleted
 
 
 class Backfill:
@@ -41,7 +41,9 @@ class Backfill:
         self._record = f"{self._ledger.prefix}batch:{self.batch}"
         self._mentions: collections.Counter[str] = collections.Counter()
 
-    def enter(self, fields: dict[str, Any], source: Source | None, *, need_job: bool) -> Entered:
+    def submit(
+        self, fields: dict[str, Any], source: Source | None, *, need_job: bool
+    ) -> BackfillJob:
         """Submit one input unless this version of it is in the batch. Waits on a full queue.
 
         `source` is given when a listing has pinned it. With `need_job`, an input whose job is gone
@@ -56,14 +58,14 @@ class Backfill:
         if known := self._with_retries(self._look_up, name):
             kept = self._with_retries(self._ledger.statuses, [known]) != [None]
             if kept or not need_job:
-                return Entered(known, new=False, kept=kept)
+                return BackfillJob(known, new=False, exists=kept)
         if source:
             staged = Staged(new_id(), source, stem_of(address))
         else:
             staged = self._with_retries(self._service.stage, address)
         spec = parse_spec({**fields, "input": staged.source.uri})
         job_id = self._with_retries(self._accept, name, spec, staged)
-        return Entered(job_id, new=job_id == staged.job_id)
+        return BackfillJob(job_id, new=job_id == staged.job_id)
 
     def _version_of(self, address: str) -> str | None:
         if address.startswith("s3://"):
@@ -74,7 +76,7 @@ class Backfill:
             return None
 
     def _look_up(self, name: str) -> str | None:
-        with reaching(self._ledger.settings.redis_url):
+        with redis_errors(self._ledger.settings.redis_url):
             known = self._ledger.redis.hget(self._record, name)
         return str(known) if known else None
 
@@ -83,7 +85,7 @@ class Backfill:
         if spec.idempotency_key:
             return self._service.accept(spec, staged, self.batch)
         job_id = accept_once(self._service, f"{self.batch}-{name}", spec, staged, self.batch)
-        with reaching(self._ledger.settings.redis_url):
+        with redis_errors(self._ledger.settings.redis_url):
             self._ledger.redis.hset(self._record, name, job_id)
         return job_id
 

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from reelmill.tasks.errors import IdempotencyConflict
-from reelmill.tasks.ledger.connection import reaching
+from reelmill.tasks.ledger.connection import redis_errors
 from reelmill.tasks.ledger.records import DEFAULT_TENANT
 from reelmill.tasks.service import JobService, Staged
 from reelmill.tasks.spec import JobSpec
@@ -28,7 +28,7 @@ def accept_once(
             return service.accept(replace(spec, idempotency_key=key), staged, batch, replies)
         except IdempotencyConflict:
             keys = f"{ledger.prefix}idempotency:{service.tenant or DEFAULT_TENANT}"
-            with reaching(ledger.settings.redis_url):
+            with redis_errors(ledger.settings.redis_url):
                 first = ledger.redis.hget(keys, key)
             if first:  # else it was deleted just now
                 service.discard(staged)

@@ -92,7 +92,7 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
         return super().read(found | given) if found else settings
 
     def __post_init__(self) -> None:
-        _ = self.allowed_networks, self.cards_per_worker
+        _ = self.allowed_networks, self.gpus_per_worker
         for name, path in {"HOME": self.home, "STORE": self.store or ""}.items():
             if re.match("~[^/]", os.path.expanduser(path)):  # noqa: PTH111 - it never raises
                 raise InvalidSettings(f"REELMILL_{name}: {path} starts with an unknown user")
@@ -117,7 +117,7 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
         return {name.lstrip("-").replace("-", "_"): value for name, value in given.items()}
 
     @property
-    def cards_per_worker(self) -> int:
+    def gpus_per_worker(self) -> int:
         cards = 1
         for name in ("tensor_parallel_size", "pipeline_parallel_size"):
             if type(size := self.vllm_overrides.get(name, 1)) is not int or size < 1:

@@ -23,7 +23,7 @@ from reelmill.worker.retry import with_retries
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-KEPT_VERSION = 1
+ITEM_VERSION = 1
 
 
 def digest(*facts: Any) -> str:
@@ -34,7 +34,7 @@ def pack_item(item: Any) -> bytes:
     """Structs are stored as plain maps, so that no class name is part of the format."""
     body = codec.encode(_plain(item))
     array = np.frombuffer(body, np.uint8)
-    return codec.encode({"version": KEPT_VERSION, "crc32": zlib.crc32(body), "body": array})
+    return codec.encode({"version": ITEM_VERSION, "crc32": zlib.crc32(body), "body": array})
 
 
 def unpack_item(data: bytes, kind: type[T]) -> T:

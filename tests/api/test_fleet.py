@@ -79,7 +79,7 @@ def test_queues_show_their_depth_and_oldest_job_across_priorities(api, worker):
 
 
 def test_endings_that_no_worker_saw_count_once(api, settings, monkeypatch):
-    monkeypatch.setattr(fleet_module, "_ENDINGS", 2)
+    monkeypatch.setattr(fleet_module, "_ENDED_JOBS_PER_CALL", 2)
     ledger = Ledger(replace(settings, lease_seconds=0.01, max_attempts=1))
     for _ in range(7):
         ledger.cancel(submit(api, prompt="Who?"))
@@ -98,7 +98,7 @@ def test_a_report_without_a_reply_counts_exactly_once(api, worker, monkeypatch, 
     blank = worker.service.record(submit(api, prompt="Who?", start=10, end=40)).blank_result()
     usage = Usage(visual_tokens=100, visual_tokens_kept=30)
     result = replace(blank, status="succeeded", duration=60.0, usage=usage)
-    reporter, tally = WorkerReporter(worker.service.ledger, "w", lambda: 0), Fleet.tally
+    reporter, tally = WorkerReporter(worker.service.ledger, "w", lambda: 0), Fleet.report
 
     def unanswered(*arguments):
         if arrived:
@@ -107,7 +107,7 @@ def test_a_report_without_a_reply_counts_exactly_once(api, worker, monkeypatch, 
 
     reporter.count(result)
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr(Fleet, "tally", unanswered)
+        patch.setattr(Fleet, "report", unanswered)
         reporter.report()
     reporter.count(result)
     reporter.leave()

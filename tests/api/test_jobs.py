@@ -231,7 +231,7 @@ def test_events_follow_a_job_to_its_end(api, worker):
         assert next(events)["status"] == "queued"
         ledger.claim(job_id, "w")
         assert next(events)["status"] == "running"
-        ledger.beat({Lease(job_id, 1): 0.5})
+        ledger.renew_leases({Lease(job_id, 1): 0.5})
         assert next(events)["progress"] == 0.5
         ledger.finish(Lease(job_id, 1), None)
         assert [each["status"] for each in events] == ["succeeded"]

@@ -25,7 +25,7 @@ def doctor(variables):
 def test_a_sound_producer_passes_without_torch(settings):
     tasks, now = ["ask", "transcribe"], datetime.now(UTC)
     worker = Worker(name="w", tasks=tasks, models=Models(), device="cpu", started_at=now)
-    Fleet(Ledger(settings)).tally("w", worker, 0, {})
+    Fleet(Ledger(settings)).report("w", worker, 0, {})
     status, found = doctor(settings.as_environment())
     assert status == 0
     assert {check: finding["status"] for check, finding in found.items()} == {

@@ -120,9 +120,9 @@ class OutboxDispatcher:
             log.warning(
                 "delivery.failed" if status == "failed" else "delivery.delayed", extra=facts
             )
-            self._ledger.settle(record, kind, status, pause, reason)
+            self._ledger.record_delivery(record, kind, status, pause, reason)
         else:
-            self._ledger.settle(record, kind, "delivered")
+            self._ledger.record_delivery(record, kind, "delivered")
 
     def _deliver(self, kind: str, record: JobRecord) -> None:
         if kind == REPLY_KIND:

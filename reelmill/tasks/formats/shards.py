@@ -21,7 +21,7 @@ AT_ONCE = 16  # results in memory
 PAGE = 200
 
 
-class Shards:
+class ShardWriter:
     """Each file appears whole. Writing again replaces an earlier export of the same batch."""
 
     def __init__(self, service: JobService, batch: str, to: Store, with_retries: Retrier) -> None:

@@ -31,7 +31,7 @@ def connect(url: str) -> redis.Redis:
 
 
 @contextlib.contextmanager
-def reaching(url: str) -> Iterator[None]:
+def redis_errors(url: str) -> Iterator[None]:
     """Turns a Redis that is down, loading, full or read-only into `Unavailable`."""
     try:
         yield

@@ -1,4 +1,4 @@
-"""What the fleet is doing: live workers, queues and running totals. lua/tally.lua has the keys."""
+"""What the fleet is doing: live workers, queues and running totals."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from typing import get_args
 import msgspec
 
 from reelmill import __version__
-from reelmill.tasks.ledger.connection import reaching
+from reelmill.tasks.ledger.connection import redis_errors
 from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.result import Models, Result
 from reelmill.tasks.spec import Task
 
 FLEET_VERSION = 1
 LONGEST_SILENCE = 10.0  # seconds after which a worker no longer counts as alive
-_ENDINGS = 1000  # that one script reads
+_ENDED_JOBS_PER_CALL = 1000  # that one script reads
 _FRONT = 8  # jobs of a queue among which the oldest is sought; those handed back go first
 
 Totals = dict[tuple[str, ...], float]  # a counter's name and its labels -> its sum
@@ -34,9 +34,7 @@ class Worker(msgspec.Struct, frozen=True, kw_only=True):
     release: str = __version__
     tasks: list[str]
     models: Models  # the defaults
-    model_choices: dict[
-        str, list[str]
-    ] = {}  # by task; an older worker gives none
+    model_choices: dict[str, list[str]] = {}  # by task; an older worker gives none
     device: str
     running: int = 0  # jobs in flight
     started_at: datetime
@@ -59,11 +57,11 @@ class Fleet:
         )
         self.silence = min(ledger.settings.lease_seconds, LONGEST_SILENCE)
         folder = resources.files(__package__) / "lua"
-        source = (folder / "prelude.lua").read_text() + (folder / "tally.lua").read_text()
+        source = (folder / "prelude.lua").read_text() + (folder / "report_fleet.lua").read_text()
         self._tally = self._redis.register_script(source)
 
     def workers(self) -> list[Worker]:
-        with reaching(self._url), self._redis.pipeline(transaction=False) as pipeline:
+        with redis_errors(self._url), self._redis.pipeline(transaction=False) as pipeline:
             pipeline.time()
             pipeline.hgetall(f"{self._prefix}fleet:workers")
             pipeline.zrange(f"{self._prefix}fleet:alive", 0, -1, withscores=True)
@@ -76,21 +74,21 @@ class Fleet:
 
     def totals(self) -> Totals:
         """Since the namespace began. Counts the latest endings first, in case no worker has."""
-        self.tally("", None, 0, {})
-        with reaching(self._url):
+        self.report("", None, 0, {})
+        with redis_errors(self._url):
             stored = self._redis.hgetall(f"{self._prefix}fleet:counters:{FLEET_VERSION}")
         return {tuple(str(name).split()): float(amount) for name, amount in stored.items()}
 
-    def tally(self, id_: str, worker: Worker | None, serial: int, amounts: Totals) -> bool:
+    def report(self, id_: str, worker: Worker | None, serial: int, amounts: Totals) -> bool:
         """One round trip. A repeated `serial` adds nothing. True when more endings wait."""
         presence = msgspec.json.encode(worker) if worker else ""
         added = msgspec.json.encode({" ".join(key): f"{n:f}" for key, n in amounts.items()})
-        arguments = [id_, presence, round(self.silence * 1000), serial, added, _ENDINGS]
-        with reaching(self._url):
+        arguments = [id_, presence, round(self.silence * 1000), serial, added, _ENDED_JOBS_PER_CALL]
+        with redis_errors(self._url):
             return bool(self._tally(args=[self._prefix, *arguments]))
 
     def _queue(self, task: str) -> Queue:
-        with reaching(self._url), self._redis.pipeline(transaction=False) as pipeline:
+        with redis_errors(self._url), self._redis.pipeline(transaction=False) as pipeline:
             for step in ("", ":1", ":2", ":3"):
                 sent = f"{self._prefix}sent:reelmill.{task}{step}"
                 pipeline.zcard(sent)
@@ -168,7 +166,7 @@ class WorkerReporter:
             worker = self._worker
             if worker:
                 worker = msgspec.structs.replace(worker, running=self._running())
-            more = self._fleet.tally(self._id, worker, self._serial, self._unsent)
+            more = self._fleet.report(self._id, worker, self._serial, self._unsent)
             self._unsent = {}
         return more or again
 

@@ -16,7 +16,7 @@ import msgspec
 
 from reelmill import codec
 from reelmill.tasks.errors import IdempotencyConflict, JobError, JobNotFound, QueueFull, Unavailable
-from reelmill.tasks.ledger.connection import connect, reaching
+from reelmill.tasks.ledger.connection import connect, redis_errors
 from reelmill.tasks.ledger.records import (
     LEDGER_VERSION,
     Delivery,
@@ -27,7 +27,7 @@ from reelmill.tasks.ledger.records import (
 from reelmill.tasks.result import Error, Input, Status
 from reelmill.tasks.settings import Settings
 
-SWEEP = 200  # entries that one script handles, so that none blocks Redis for long
+SCRIPT_BATCH_SIZE = 200  # entries that one script handles, so that none blocks Redis for long
 
 
 class Lease(NamedTuple):
@@ -83,7 +83,7 @@ class Ledger:
         return self.claim_many([(job_id, token or secrets.token_hex(8))], worker)[0]
 
     def claim_many(self, claims: Sequence[tuple[str, str]], worker: str) -> list[JobRecord | None]:
-        """One to `SWEEP` pairs of job id and token. A newer release's job is left to its like."""
+        """One to `SCRIPT_BATCH_SIZE` pairs of job id and token."""
         reply = self._run("claim", worker, self._lease, *itertools.chain(*claims))
         records = []
         for (job_id, _), flat in zip(claims, msgspec.json.decode(reply), strict=True):
@@ -95,13 +95,13 @@ class Ledger:
                 records.append(None)
         return records
 
-    def beat(self, progress: dict[Lease, float]) -> list[Lease]:
+    def renew_leases(self, progress: dict[Lease, float]) -> list[Lease]:
         """Renew these leases. Gives those that are lost: cancelled, deleted or reaped."""
         leases, lost = list(progress), []
-        for first in range(0, len(leases), SWEEP):
-            some = leases[first : first + SWEEP]
+        for first in range(0, len(leases), SCRIPT_BATCH_SIZE):
+            some = leases[first : first + SCRIPT_BATCH_SIZE]
             triples = [part for lease in some for part in (*lease, round(progress[lease], 3))]
-            lost += [some[at] for at in self._run("beat", self._lease, *triples)]
+            lost += [some[at] for at in self._run("renew_leases", self._lease, *triples)]
         return lost
 
     def finish(self, lease: Lease, result_key: str | None, error: Error | None = None) -> bool:
@@ -109,7 +109,7 @@ class Ledger:
         return self.finish_many([Ending(lease, result_key, error)])[0]
 
     def finish_many(self, endings: Sequence[Ending]) -> list[bool]:
-        """Up to `SWEEP` of them."""
+        """Up to `SCRIPT_BATCH_SIZE` of them."""
         arguments: list[Any] = []
         for lease, result_key, error in endings:
             status = Status.FAILED if error else Status.SUCCEEDED
@@ -126,7 +126,7 @@ class Ledger:
         self._run("release", *lease, _milliseconds(delay), cap, code, message)
 
     def reap(self) -> int:
-        return int(self._run("reap", self._lease, self.settings.max_attempts, SWEEP))
+        return int(self._run("reap", self._lease, self.settings.max_attempts, SCRIPT_BATCH_SIZE))
 
     def cancel(self, job_id: str) -> None:
         self._run("cancel", job_id)
@@ -139,20 +139,22 @@ class Ledger:
         return bool(self._run("delete", job_id, self._lease))
 
     def expire(self) -> int:
-        return int(self._run("expire", _milliseconds(self.settings.keep_seconds), SWEEP))
+        return int(
+            self._run("expire", _milliseconds(self.settings.keep_seconds), SCRIPT_BATCH_SIZE)
+        )
 
     def due_deliveries(self, kind: str, hold: float, limit: int) -> list[JobRecord]:
         """Jobs whose delivery is due. Nobody else gets them for `hold` seconds."""
         due = self._run("take_due", f"outbox:{kind}", _milliseconds(hold), limit)
         return [record for record in self.records(due) if record and record.info.status.final]
 
-    def settle(
+    def record_delivery(
         self, record: JobRecord, kind: str, status: str, delay: float = 0, error: str = ""
     ) -> None:
         """Record a try at a delivery as `delivered`, `failed`, or `pending` again after `delay`."""
         tries = record.info.deliveries[kind].tries + 1
         due = _milliseconds(delay)
-        self._run("settle", record.info.id, record.ending, kind, tries, status, due, error)
+        self._run("record_delivery", record.info.id, record.ending, kind, tries, status, due, error)
 
     def postpone(self, record: JobRecord, kind: str, delay: float) -> None:
         """Put a delivery off without counting a try."""
@@ -163,17 +165,17 @@ class Ledger:
         self._run("reserve", job_id, _milliseconds(seconds))
 
     def due_garbage(self, hold: float) -> list[str]:
-        return list(self._run("take_due", "garbage", _milliseconds(hold), SWEEP))
+        return list(self._run("take_due", "garbage", _milliseconds(hold), SCRIPT_BATCH_SIZE))
 
     def clear_garbage(self, job_id: str) -> None:
         self._run("clear_garbage", job_id)
 
-    def memory_to_remove(self, job_id: str) -> str | None:
-        """None unless the job was deleted. Empty until `note_memory` has named the folder."""
+    def cache_folder_to_remove(self, job_id: str) -> str | None:
+        """None unless the job was deleted. Empty until `record_cache_folder` names it."""
         return self._read([("HGET", f"{self.prefix}deleted", job_id)])[0]
 
-    def note_memory(self, job_id: str, folder: str) -> None:
-        self._run("note_memory", job_id, folder)
+    def record_cache_folder(self, job_id: str, folder: str) -> None:
+        self._run("record_cache_folder", job_id, folder)
 
     def records(self, job_ids: Sequence[str]) -> list[JobRecord | None]:
         replies = self._read([("HGETALL", f"{self.prefix}job:{job_id}") for job_id in job_ids])
@@ -194,7 +196,7 @@ class Ledger:
         """Up to `limit` job numbers and ids that follow the job numbered `after`."""
         first, last = ("+inf", "-inf") if newest_first else ("-inf", "+inf")
         start = first if after is None else f"({after}"
-        with reaching(self.settings.redis_url), self.redis.pipeline() as pipeline:
+        with redis_errors(self.settings.redis_url), self.redis.pipeline() as pipeline:
             read = pipeline.zrevrangebyscore if newest_first else pipeline.zrangebyscore
             for each in [status] if status else Status:
                 read(f"{self.prefix}index:{scope}:{each}", start, last, 0, limit, withscores=True)
@@ -204,7 +206,7 @@ class Ledger:
     def walk(self, scope: str, status: Status | None = None) -> Iterator[JobRecord]:
         """Every job of a scope, oldest first."""
         after = None
-        while page := self.page(scope, status, after, SWEEP, newest_first=False):
+        while page := self.page(scope, status, after, SCRIPT_BATCH_SIZE, newest_first=False):
             yield from filter(None, self.records([job_id for _, job_id in page]))
             after = page[-1][0]
 
@@ -212,12 +214,15 @@ class Ledger:
         return self._read([("HGET", f"{self.prefix}batch:{batch}", "tenant")])[0]
 
     def _run(self, script: str, *arguments: Any) -> Any:
-        with reaching(self.settings.redis_url):
+        with redis_errors(self.settings.redis_url):
             return self._scripts[script](args=[self.prefix, *arguments])
 
     def _read(self, commands: list[tuple[str, ...]]) -> list[Any]:
         """Not a transaction, which a full Redis would refuse."""
-        with reaching(self.settings.redis_url), self.redis.pipeline(transaction=False) as pipeline:
+        with (
+            redis_errors(self.settings.redis_url),
+            self.redis.pipeline(transaction=False) as pipeline,
+        ):
             for command in commands:
                 pipeline.execute_command(*command)
             return list(pipeline.execute())

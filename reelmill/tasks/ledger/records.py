@@ -104,7 +104,7 @@ def job_folder(job_id: str) -> str:
     return f"jobs/{job_id}/"
 
 
-def memory_pointer(job_id: str) -> str:
+def cache_pointer_key(job_id: str) -> str:
     """Holds the key of the memory folder that the job used, so that deleting it can take both."""
     return f"{job_folder(job_id)}memory"
 

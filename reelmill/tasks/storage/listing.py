@@ -10,7 +10,7 @@ from botocore.exceptions import ClientError, NoCredentialsError, ParamValidation
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.ledger.records import Source
 from reelmill.tasks.retry import Retrier
-from reelmill.tasks.storage.s3 import reaching_s3, s3_client, split_url, status_of, unversioned
+from reelmill.tasks.storage.s3 import s3_client, s3_errors, split_url, status_of, unversioned
 
 _UNFINISHED: tuple[str, ...] = (
     ".part",
@@ -53,7 +53,7 @@ def check_listable(url: str, field: str) -> None:
     """Tells a wrong address or wrong credentials from an outage."""
     bucket, prefix = split_url(url)
     refusal = None if bucket else "it names no bucket"
-    with reaching_s3(url):
+    with s3_errors(url):
         try:
             if bucket:
                 s3_client().list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1)
@@ -70,7 +70,7 @@ def check_listable(url: str, field: str) -> None:
 def list_page(url: str, **request: Any) -> tuple[list[Listed], str | None]:
     """One request. Gives the objects whose address starts with `url`, and the next page's token."""
     bucket, prefix = split_url(url)
-    with reaching_s3(url):
+    with s3_errors(url):
         reply = s3_client().list_objects_v2(Bucket=bucket, Prefix=prefix, **request)
     page = [
         Listed(

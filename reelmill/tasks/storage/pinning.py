@@ -56,7 +56,7 @@ def pin_object(url: str) -> Source:
 
     bucket, key = s3.split_url(url)
     try:
-        with s3.reaching_s3(url):
+        with s3.s3_errors(url):
             head = s3.s3_client().head_object(Bucket=bucket, Key=key)
     except Unavailable:
         return Source(url, url)

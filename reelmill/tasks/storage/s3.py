@@ -60,7 +60,7 @@ def unversioned(etag: str, modified: datetime) -> str:
 
 
 @contextlib.contextmanager
-def reaching_s3(url: str) -> Iterator[None]:
+def s3_errors(url: str) -> Iterator[None]:
     try:
         yield
     except (BotoCoreError, Boto3Error, ClientError, urllib3.exceptions.HTTPError, OSError) as error:
@@ -81,11 +81,11 @@ class S3Store:
         return False
 
     def put_stream(self, key: str, stream: BinaryIO) -> None:
-        with reaching_s3(self.url):
+        with s3_errors(self.url):
             s3_client().upload_fileobj(stream, **self._at(key), Config=_TRANSFER)
 
     def put_file(self, key: str, path: Path) -> None:
-        with reaching_s3(self.url):
+        with s3_errors(self.url):
             s3_client().upload_file(str(path), **self._at(key))
 
     def copy(self, source: str, key: str) -> bool:
@@ -108,7 +108,7 @@ class S3Store:
         if not byte_range:
             return io.BytesIO()
         header = f"bytes={byte_range.start}-{byte_range.stop - 1}"
-        with reaching_s3(self.url):
+        with s3_errors(self.url):
             return s3_client().get_object(**self._at(key), Range=header)["Body"]
 
     def as_file(self, key: str, scratch: Path) -> Path | None:
@@ -121,7 +121,7 @@ class S3Store:
 
     def delete(self, key: str) -> None:
         keys = [entry.key for entry in self.entries(key)] if key.endswith("/") else [key]
-        with reaching_s3(self.url):
+        with s3_errors(self.url):
             for first in range(0, len(keys), 1000):
                 objects = [{"Key": self.prefix + each} for each in keys[first : first + 1000]]
                 reply = s3_client().delete_objects(Bucket=self.bucket, Delete={"Objects": objects})
@@ -129,7 +129,7 @@ class S3Store:
                     raise Unavailable(f"{self.url} refused to delete: {reply['Errors'][0]}")
 
     def entries(self, prefix: str) -> Iterator[Entry]:
-        with reaching_s3(self.url):
+        with s3_errors(self.url):
             pages = s3_client().get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=self.bucket, Prefix=self.prefix + prefix):
                 for item in page.get("Contents", []):
@@ -142,7 +142,7 @@ class S3Store:
     @contextlib.contextmanager
     def _unless(self, expected: int) -> Iterator[None]:
         """Leaves the block quietly on this status. A missing bucket is a fault, not a miss."""
-        with reaching_s3(self.url):
+        with s3_errors(self.url):
             try:
                 yield
             except ClientError as error:

@@ -103,7 +103,7 @@ def _allowances(adapters: list[Adapter], settings: Settings, hardware: Hardware)
             for each in adapters
         ]
         footprints = [
-            footprint.on_one_of(settings.cards_per_worker, quantised)
+            footprint.on_one_of(settings.gpus_per_worker, quantised)
             for footprint, quantised in zip(footprints, shrunk, strict=True)
         ]
     return split_card(footprints, *torch.cuda.mem_get_info(), settings.gpu_share)

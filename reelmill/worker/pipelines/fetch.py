@@ -128,7 +128,7 @@ class _Fetch:
 
         source, (bucket, key) = self._source, s3.split_url(url)
         pin = {"IfMatch": source.stamp} if source.stamp else {"VersionId": source.version}
-        with s3.reaching_s3(url):
+        with s3.s3_errors(url):
             try:
                 reply = s3.s3_client().get_object(
                     Bucket=bucket, Key=key, **(pin if source.version else {})

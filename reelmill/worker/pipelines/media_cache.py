@@ -13,11 +13,11 @@ import time
 from typing import Any, TypeVar
 
 from reelmill.tasks.errors import Unavailable
-from reelmill.tasks.ledger.records import memory_pointer
+from reelmill.tasks.ledger.records import cache_pointer_key
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage.store import Store
 from reelmill.worker.pipelines.attempt import Attempt
-from reelmill.worker.stored_items import KEPT_VERSION, ItemStore, digest
+from reelmill.worker.stored_items import ITEM_VERSION, ItemStore, digest
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class MediaCache:
                 self.size -= sizes[folder]
 
     def _mark_used(self, job_id: str, folder: str) -> None:
-        self.store.put(memory_pointer(job_id), folder.encode())
+        self.store.put(cache_pointer_key(job_id), folder.encode())
         self.store.put(f"{folder}used", b"", replace=True)
 
 
@@ -75,10 +75,10 @@ class RecordingCache:
     async def get(self, facts: list[Any], name: str, kind: type[T]) -> T | None:
         if not self._cache.cap:
             return None
-        return await self._items.get(f"{digest(KEPT_VERSION, facts)}/{name}", kind)
+        return await self._items.get(f"{digest(ITEM_VERSION, facts)}/{name}", kind)
 
     async def put(self, facts: list[Any], name: str, item: Any) -> None:
         if self._added < self._cache.cap:
-            added = await self._items.put(f"{digest(KEPT_VERSION, facts)}/{name}", item)
+            added = await self._items.put(f"{digest(ITEM_VERSION, facts)}/{name}", item)
             self._added += added
             self._cache.size += added

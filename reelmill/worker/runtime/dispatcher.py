@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from reelmill.tasks.errors import JobError, TransientError, Unavailable
-from reelmill.tasks.ledger.connection import durability_risks, reaching
+from reelmill.tasks.ledger.connection import durability_risks, redis_errors
 from reelmill.tasks.ledger.fleet import WorkerReporter
 from reelmill.tasks.ledger.ledger import Ending, Lease, Ledger
 from reelmill.tasks.ledger.records import JobRecord, job_folder
@@ -195,7 +195,7 @@ class Dispatcher:
         """As soon as it answers, which may be long after the start."""
 
         def risks() -> list[str]:
-            with reaching(self._settings.redis_url):
+            with redis_errors(self._settings.redis_url):
                 return durability_risks(self._ledger.redis)
 
         for risk in await self._insisting(risks) or []:

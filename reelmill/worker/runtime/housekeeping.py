@@ -10,7 +10,7 @@ from collections.abc import Callable
 from reelmill.tasks.delivery.outbox import OutboxDispatcher
 from reelmill.tasks.errors import Unavailable
 from reelmill.tasks.ledger.fleet import WorkerReporter
-from reelmill.tasks.ledger.ledger import SWEEP, Ledger
+from reelmill.tasks.ledger.ledger import SCRIPT_BATCH_SIZE, Ledger
 from reelmill.tasks.storage.removal import remove_stored
 from reelmill.tasks.storage.store import Store
 from reelmill.worker.pipelines.media_cache import MediaCache
@@ -32,7 +32,10 @@ class Housekeeping:
     def start(self) -> None:
         settings = self._ledger.settings
         chores: dict[str, tuple[float, Callable[[], bool]]] = {
-            "reap": (min(settings.lease_seconds / 4, 0.5), lambda: self._ledger.reap() >= SWEEP),
+            "reap": (
+                min(settings.lease_seconds / 4, 0.5),
+                lambda: self._ledger.reap() >= SCRIPT_BATCH_SIZE,
+            ),
             "deliver": (0.2, lambda: self._outbox_dispatcher.deliver_due() > 0),
             "expire": (min(settings.keep_seconds / 2, 5), self._expire),
             "forget": (1, self._cache.sweep_if_due),
@@ -55,7 +58,7 @@ class Housekeeping:
         for job_id in garbage:
             remove_stored(self._ledger, self._store, job_id)
             self._ledger.clear_garbage(job_id)
-        return max(expired, len(garbage)) >= SWEEP
+        return max(expired, len(garbage)) >= SCRIPT_BATCH_SIZE
 
     def _repeat(self, pause: float, chore: Callable[[], bool]) -> None:
         """A chore gives True when more of it is waiting."""

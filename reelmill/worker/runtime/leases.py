@@ -47,7 +47,7 @@ class Leases(threading.Thread):
 
     def _lost(self, held: dict[Lease, tuple[Attempt, Callable[[], object]]]) -> list[Lease]:
         try:
-            return self._ledger.beat(
+            return self._ledger.renew_leases(
                 {lease: attempt.progress for lease, (attempt, _) in held.items()}
             )
         except Unavailable:  # the work goes on; the ledger will say whether it still counts

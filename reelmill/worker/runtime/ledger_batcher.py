@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from reelmill.tasks.ledger.ledger import SWEEP
+from reelmill.tasks.ledger.ledger import SCRIPT_BATCH_SIZE
 
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
@@ -33,7 +33,10 @@ class LedgerBatcher(Generic[Request, Answer]):
     async def _send_all(self) -> None:
         while self._waiting:
             await asyncio.sleep(GATHER_SECONDS)
-            taken, self._waiting = self._waiting[:SWEEP], self._waiting[SWEEP:]
+            taken, self._waiting = (
+                self._waiting[:SCRIPT_BATCH_SIZE],
+                self._waiting[SCRIPT_BATCH_SIZE:],
+            )
             try:
                 answers = await self._send([request for request, _ in taken])
             except Exception as error:

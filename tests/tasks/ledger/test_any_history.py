@@ -110,7 +110,7 @@ class History(stateful.RuleBasedStateMachine):
     @stateful.rule(which=ANY)
     def beat(self, which):
         job = self.holder(lease := _pick(self.leases, which))
-        assert self.ledger.beat({lease: 0.5}) == ([] if job else [lease])
+        assert self.ledger.renew_leases({lease: 0.5}) == ([] if job else [lease])
         if job:
             job.lease_ends = self.now + LEASE
 
@@ -170,7 +170,7 @@ class History(stateful.RuleBasedStateMachine):
             id_ for id_, job in self.jobs.items() if job.undelivered
         }
         for record in due * times:
-            self.ledger.settle(record, "ours", "delivered" if works else "pending")
+            self.ledger.record_delivery(record, "ours", "delivered" if works else "pending")
             if works:
                 job = self.jobs[record.info.id]
                 job.undelivered, job.kept_since = False, self.now

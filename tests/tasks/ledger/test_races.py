@@ -79,7 +79,7 @@ def test_a_worker_that_wakes_late_changes_nothing(ledger):
     after(ledger, LEASE)
     current = start(ledger)
     before = ledger.records([job_id])
-    assert ledger.beat({late: 0.9}) == [late]
+    assert ledger.renew_leases({late: 0.9}) == [late]
     ledger.release(late, costly=True)
     assert not ledger.finish(late, "late")
     assert ledger.records([job_id]) == before
@@ -93,7 +93,7 @@ def test_a_job_longer_than_its_lease_runs_once(ledger):
     lease = start(ledger)
     for _ in range(10):
         after(ledger, LEASE - 1)
-        assert ledger.beat({lease: 0}) == []
+        assert ledger.renew_leases({lease: 0}) == []
     assert pop(ledger) is None
 
 
@@ -118,7 +118,7 @@ def test_a_redis_restart_costs_no_live_worker_its_lease(ledger):
     ledger.wait(10 * LEASE)
     ledger.restart()
     after(ledger, 2)
-    assert ledger.beat({alive: 0}) == []
+    assert ledger.renew_leases({alive: 0}) == []
     after(ledger, LEASE - 1)
     assert ledger.statuses([alive.job_id, dead.job_id]) == ["running", "queued"]
 
@@ -147,21 +147,23 @@ def test_a_late_retry_or_settle_cannot_undo_a_later_ending(ledger):
     ledger.retry(first)
     ledger.cancel(job_id)
     ledger.retry(first)
-    ledger.settle(first, "ours", "delivered")
+    ledger.record_delivery(first, "ours", "delivered")
     (second,) = ledger.due_deliveries("ours", 60, 10)
     assert (second.ending, second.info.deliveries["ours"].status) == (2, "pending")
 
 
 def test_a_postponed_delivery_keeps_its_count_and_its_error(ledger):
     ledger.cancel(accept(ledger, replies={"ours": {}}))
-    ledger.settle(*ledger.due_deliveries("ours", 60, 10), "ours", "pending", 0, "It was down.")
+    ledger.record_delivery(
+        *ledger.due_deliveries("ours", 60, 10), "ours", "pending", 0, "It was down."
+    )
     (before,) = ledger.due_deliveries("ours", 60, 10)
     ledger.postpone(before, "ours", 5)
     ledger.wait(4)
     assert ledger.due_deliveries("ours", 60, 10) == []
     ledger.wait(1)
     assert ledger.due_deliveries("ours", 60, 10) == [before]
-    ledger.settle(before, "ours", "delivered")
+    ledger.record_delivery(before, "ours", "delivered")
     ledger.postpone(before, "ours", 0)
     assert ledger.due_deliveries("ours", 60, 10) == []
 
@@ -219,10 +221,10 @@ def test_a_full_redis_refuses_new_jobs_but_lets_the_others_end(settings, tmp_pat
             accept(ledger)
         ledger.release(start(ledger), why=JobError("unavailable", "S3 is down."))
         lease = start(ledger)
-        assert ledger.beat({lease: 0.5}) == []
+        assert ledger.renew_leases({lease: 0.5}) == []
         assert ledger.finish(lease, "result")
         (record,) = ledger.due_deliveries("ours", 60, 10)
-        ledger.settle(record, "ours", "delivered")
+        ledger.record_delivery(record, "ours", "delivered")
         assert ledger.statuses([job_id]) == ["succeeded"]
         assert ledger.counts()["succeeded"] == 1
         ledger.delete(job_id)

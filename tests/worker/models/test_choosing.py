@@ -108,7 +108,7 @@ def test_engine_arguments_reach_vllm(tmp_path, monkeypatch):
         model.generator(tmp_path), model.hardware, allowance, settings
     )._llm
     assert (got.tensor_parallel_size, got.quantization, got.video_pruning_rate) == (2, "fp8", 0.7)
-    assert (got.trust_remote_code, settings.cards_per_worker) == (False, 2)
+    assert (got.trust_remote_code, settings.gpus_per_worker) == (False, 2)
 
 
 def test_several_cards_share_an_engine_but_not_our_encoder():

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from reelmill.tasks.errors import Unavailable
-from reelmill.tasks.ledger.records import input_key, memory_pointer, new_id
+from reelmill.tasks.ledger.records import cache_pointer_key, input_key, new_id
 from reelmill.tasks.storage.store import open_store
 from reelmill.worker.pipelines.media_cache import MediaCache
 from tests.servers import wait_until
@@ -28,7 +28,7 @@ def remember(mill, job_id=None):
     folder = f"memory/{new_id()}/"
     mill.service.store.put(f"{folder}model/0", bytes(1000))
     if job_id:
-        mill.service.store.put(memory_pointer(job_id), folder.encode())
+        mill.service.store.put(cache_pointer_key(job_id), folder.encode())
     return f"{folder}model/0"
 
 
@@ -97,7 +97,7 @@ def test_deleting_a_job_takes_its_memory_and_no_other(mill):
 @pytest.mark.parametrize("pointer", [b"memory/", b"jobs/", b"memory/../", b"\xff"])
 def test_a_damaged_pointer_to_memory_takes_nothing_else_along(mill, pointer):
     job_id, other, item = mill.submit(), mill.submit(share=True), remember(mill)
-    mill.service.store.put(memory_pointer(job_id), pointer)
+    mill.service.store.put(cache_pointer_key(job_id), pointer)
     mill.service.delete(job_id)
     assert is_gone(mill, job_id)
     assert mill.service.store.get(item)

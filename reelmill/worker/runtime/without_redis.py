@@ -31,7 +31,7 @@ from reelmill.worker.pipelines.attempt import Attempt
 from reelmill.worker.pipelines.pipeline import Pipeline
 
 
-def run_directly(
+def run_without_redis(
     settings: Settings, submissions: list[Submission], show: Callable[[str, float], None]
 ) -> Iterator[tuple[int, Result]]:
     """Each result with its job's position. There is no ledger, so a job gets one attempt."""
