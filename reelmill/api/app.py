@@ -15,7 +15,7 @@ from litestar import Litestar, Response
 from litestar.datastructures import Headers, State
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from reelmill.api import batches, dashboard, jobs, recordings, transcriptions
+from reelmill.api import batches, dashboard, jobs, models, recordings, transcriptions
 from reelmill.api.call import AppState, Call
 from reelmill.api.events import follow_job
 from reelmill.api.fleet import get_fleet
@@ -43,6 +43,7 @@ ROUTES = [
     follow_job,
     get_pruning,
     get_fleet,
+    models.list_models,
     transcriptions.transcribe,
     get_webhook_secret,
     healthz,
@@ -124,7 +125,7 @@ def _refuse(request: Call, error: Exception) -> Response:
     headers = HEADERS.get(status, {}) | (getattr(error, "headers", None) or {})
     if status in (401, 403) and "service" not in call.scope["state"]:
         log.info("request.turned_away", extra={"method": call.method, "code": problem.code})
-    if call.scope["path"] != transcriptions.PATH:
+    if call.scope["path"] not in (transcriptions.PATH, models.PATH):
         return call.answer(Refused(problem), status, headers)
     # OpenAI's clients read `param` and `type`, expect 400, and would repeat a job that has failed.
     kind = "server_error" if status >= 500 else "invalid_request_error"

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import PurePath
-
 import msgspec
 from litestar import Response, get
 from msgspec.structs import replace
@@ -12,6 +10,7 @@ from reelmill.api.call import Call
 from reelmill.api.openapi import Contract, either
 from reelmill.tasks.ledger.fleet import Queue, Worker
 from reelmill.tasks.result import Models
+from reelmill.tasks.settings import public_model_name
 
 
 class FleetInfo(msgspec.Struct):
@@ -33,8 +32,12 @@ async def get_fleet(request: Call) -> Response:
 
 
 def _without_paths(worker: Worker) -> Worker:
-    names = (
-        PurePath(name).name if name and name.startswith(("/", "~", ".")) else name
-        for name in (worker.models.speech, worker.models.vision)
+    defaults = Models(
+        speech=worker.models.speech and public_model_name(worker.models.speech),
+        vision=worker.models.vision and public_model_name(worker.models.vision),
     )
-    return replace(worker, models=Models(*names))
+    choices = {
+        task: [public_model_name(name) for name in names]
+        for task, names in worker.model_choices.items()
+    }
+    return replace(worker, models=defaults, model_choices=choices)

@@ -15,6 +15,7 @@ from litestar import Response, post
 from reelmill.api.call import JSON, Call, naming_the_field
 from reelmill.api.events import EVENT, EVENT_STREAM, event
 from reelmill.api.intake import accept, checked_spec
+from reelmill.api.models import is_speech_model
 from reelmill.api.openapi import BINARY, TEXT, Contract, inline
 from reelmill.api.problems import HttpError
 from reelmill.api.uploads import FORM, Fields, receiving
@@ -30,7 +31,7 @@ _CALLERS_FAULT = {"unreadable_media", "no_audio", "too_large", "unsupported_opti
 
 
 class Options(msgspec.Struct, forbid_unknown_fields=True):
-    model: str = ""  # the client must send one; the worker's model is used
+    model: str = ""  # a name that is not one of ours, such as whisper-1, means the default
     language: str = ""
     prompt: Annotated[str, msgspec.Meta(max_length=16_384)] = ""
     response_format: Literal["json", "text", "srt", "verbose_json", "vtt"] = "json"
@@ -88,8 +89,10 @@ def _options(fields: Fields) -> Options:
 
 
 def _spec(call: Call, options: Options) -> JobSpec:
+    is_ours = is_speech_model(options.model, call.app_state.settings, call.app_state.fleet)
     fields = {
         "task": "transcribe",
+        "model": options.model if is_ours else None,
         "language": options.language or None,
         "hints": textwrap.wrap(options.prompt, 256),  # their prompt is context, not an instruction
         "temperature": options.temperature,

@@ -118,10 +118,12 @@ def test_a_report_without_a_reply_counts_exactly_once(api, worker, monkeypatch, 
 
 def test_a_silent_worker_runs_out_and_its_model_folder_is_not_shown(api, settings):
     reporter = WorkerReporter(Ledger(replace(settings, lease_seconds=1)), "w", lambda: 0)
-    reporter.join({"ask"}, Models("/srv/models/mine", "org/name"), "cuda")
+    choices = {"ask": ["org/name", "/srv/models/other"]}
+    reporter.join({"ask"}, Models("/srv/models/mine", "org/name"), "cuda", choices)
     reporter.report()
     (seen,) = api.get("/v1/fleet").json()["workers"]
     assert seen["models"] == {"speech": "mine", "vision": "org/name"}
+    assert seen["model_choices"] == {"ask": ["org/name", "other"]}
     wait_until(lambda: not api.get("/v1/fleet").json()["workers"], 5)
 
 

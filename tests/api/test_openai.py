@@ -1,20 +1,69 @@
+import time
+
 import openai
 import pytest
 from openai.types.audio import TranscriptionVerbose
 
+from reelmill.tasks.ledger.fleet import WorkerReporter
+from reelmill.tasks.result import Models
 from tests.servers import wait_until
 
 
 @pytest.fixture
-def transcribe(start):
-    url = start(api_tokens="ann:token-a").base_url
+def client(start):
+    url = start(api_tokens="ann:token-a", speech_model="auto, /srv/models/configured").base_url
     with openai.OpenAI(base_url=str(url.join("/v1")), api_key="token-a") as client:
+        yield client
 
-        def transcribe(content=b"good morning", **options):
-            create = client.with_options(**options.pop("client", {})).audio.transcriptions.create
-            return create(model="whisper-1", file=("a.wav", content), **options)
 
-        yield transcribe
+@pytest.fixture
+def transcribe(client):
+    def transcribe(content=b"good morning", model="whisper-1", **options):
+        create = client.with_options(**options.pop("client", {})).audio.transcriptions.create
+        return create(model=model, file=("a.wav", content), **options)
+
+    return transcribe
+
+
+def report_worker(worker, tasks, defaults, choices=None):
+    """Makes a live worker appear. Without `choices` it is one of an earlier release."""
+    reporter = WorkerReporter(worker.service.ledger, "w", lambda: 0)
+    reporter.join(tasks, defaults, "cpu", choices)
+    reporter.report()
+
+
+def test_the_official_client_lists_each_live_model_once_and_without_its_path(client, worker):
+    assert client.models.list().data == []
+    started = int(time.time())
+    choices = {"transcribe": ["org/speech", "/srv/models/mine"], "ask": ["org/vision"]}
+    report_worker(worker, {"transcribe", "ask"}, Models("org/speech", "org/vision"), choices)
+    report_worker(worker, {"transcribe"}, Models("org/speech"))
+    report_worker(worker, {"ask"}, Models("org/only-for-questions", "~/older"))
+    models = client.models.list().data
+    assert [(model.id, model.task) for model in models] == [
+        ("org/speech", "transcribe"),
+        ("mine", "transcribe"),
+        ("org/vision", "ask"),
+        ("older", "ask"),
+    ]
+    assert {(model.object, model.owned_by) for model in models} == {("model", "reelmill")}
+    assert all(started <= model.created <= time.time() for model in models)
+    with pytest.raises(openai.AuthenticationError):
+        client.with_options(api_key="wrong").models.list()
+
+
+def test_a_model_reaches_the_job_only_if_it_is_one_of_our_speech_models(transcribe, worker):
+    def model_of_job(name):
+        choices = {"transcribe": ["org/speech", "/srv/models/mine"], "ask": ["org/vision"]}
+        report_worker(worker, {"transcribe", "ask"}, Models("org/speech", "org/vision"), choices)
+        report_worker(worker, {"transcribe"}, Models("org/older"))
+        return worker.service.record(transcribe(model=name)._request_id).definition.spec.model
+
+    with worker.working():
+        for name in ("org/speech", "mine", "org/older", "auto", "configured"):
+            assert model_of_job(name) == name
+        for name in ("whisper-1", "org/vision", "speech", ""):
+            assert model_of_job(name) is None
 
 
 def test_the_official_client_reads_each_format(transcribe, worker):
