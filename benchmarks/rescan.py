@@ -46,13 +46,15 @@ def fill(port, numbers):
 
 def mark_finished(scene):
     watcher = scene.watcher()
-    sample = watcher.versions.read("sample/0.wav").taken
+    sample = watcher.versions.read("sample/0.wav").record
     assert sample.state == "succeeded"
-    for page in watcher.inbox.pages("", Retrier(60)):
+    for page in watcher.inbox.store.pages("", Retrier(60)):
         records = {
-            k: msgspec.json.encode(replace(sample, mark=m, version=m))
-            for k, m in page.items()
-            if not k.startswith("sample/")
+            entry.key: msgspec.json.encode(
+                replace(sample, fingerprint=entry.fingerprint, version=entry.fingerprint)
+            )
+            for entry in page
+            if not entry.key.startswith("sample/")
         }
         if records:
             scene.service.ledger.redis.hset(watcher.versions.redis_key, mapping=records)

@@ -45,7 +45,7 @@ def export(batch: str, to: str, shard_size: int, wait: bool, partial: bool) -> N
         time.sleep(0.5)
         counts = with_retries(service.counts, batch)
     size = _jobs_ever_in(service, batch)
-    shards = ShardWriter(service, batch, destination, with_retries)
+    shards = ShardWriter(service.ledger, service.store, batch, destination, with_retries)
     for name in shards.write(shard_size):
         click.echo(f"{destination.url}/{name}")
     summary = ", ".join(f"{count} {status}" for status, count in shards.counts.items())
@@ -58,9 +58,7 @@ def export(batch: str, to: str, shard_size: int, wait: bool, partial: bool) -> N
 
 def _destination(to: str) -> Store:
     if to.startswith("s3://"):
-        from reelmill.tasks.storage.listing import check_listable
-
-        check_listable(to, "--to")
+        open_store(to).check("--to")
         return open_store(to)
     if not to or "://" in to:
         raise click.UsageError("--to must be a folder or s3://bucket/prefix/")

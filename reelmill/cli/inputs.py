@@ -17,8 +17,9 @@ from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.ledger.records import Source
 from reelmill.tasks.retry import command_retrier
 from reelmill.tasks.spec import parse_spec
-from reelmill.tasks.storage.pinning import is_path
-from reelmill.tasks.storage.sidecars import is_sidecar
+from reelmill.tasks.storage.ignored_files import is_hidden_or_partial, is_sidecar
+from reelmill.tasks.storage.pinning import is_path, pin_entry
+from reelmill.tasks.storage.store import as_prefix
 
 Fields = dict[str, Any]
 _ONE_KEY = "--idempotency-key names one job, but there are several inputs"
@@ -54,11 +55,11 @@ def named_inputs(inputs: Sequence[str], lists: Sequence[str], options: Fields) -
     for name in lists:
         named += _listed(name, options)
     for fields in filter(is_prefix, named):
-        from reelmill.tasks.storage.listing import check_listable
+        from reelmill.tasks.storage.s3 import S3Store
 
         if "idempotency_key" in fields:
             raise click.UsageError("--idempotency-key names one job; a prefix resumes without it")
-        check_listable(fields["input"], "input")
+        S3Store(fields["input"]).check("input")
     if "idempotency_key" in options and len(named) > 1:
         raise click.UsageError(_ONE_KEY)
     return named
@@ -105,21 +106,21 @@ def _files_of(fields: Fields, out: Path | None) -> Iterator[Fields]:
 
 
 def _objects_of(fields: Fields, store: str | None) -> Iterator[Fields]:
-    from reelmill.tasks.storage import listing
+    from reelmill.tasks.storage.s3 import S3Store
 
     prefix, spec, passed_over = fields["input"], parse_spec({**fields, "input": "any"}), 0
     written = [store and f"{store.rstrip('/')}/jobs", spec.output and spec.output.to]
-    folders = {listing.as_prefix(url) for url in written if url} - {prefix}
+    folders = {as_prefix(url) for url in written if url} - {prefix}
     ours = tuple(folder for folder in folders if folder.startswith(prefix))
-    for page in listing.pages(prefix, command_retrier()):
+    for page in S3Store(prefix).pages("", command_retrier()):
         for item in page:
-            if listing.is_clutter(item.key) or (prefix + item.key).startswith(ours):
+            if is_hidden_or_partial(item.key) or (prefix + item.key).startswith(ours):
                 continue
             if is_sidecar(item.key, spec.resolved_task):
                 passed_over += 1
                 continue
             job = ListedObject(fields, input=prefix + item.key)
-            job.source = item.source(prefix)
+            job.source = pin_entry(prefix + item.key, item)
             yield job
     _say_passed_over(prefix, passed_over)
 

@@ -1,1 +1,1 @@
-"""The drop folder: each version of each file becomes one job, and its outputs come back."""
+"""The drop folder: each version of each file becomes one job, whose outputs go to a destination."""

@@ -1,4 +1,4 @@
-"""S3 events from an SQS queue. An event is only a hint to look: they repeat and come unordered."""
+"""S3 events from an SQS queue. They repeat and come out of order, so each is only a hint."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ _CONFIG = Config(connect_timeout=3, retries={"mode": "standard", "total_max_atte
 
 
 class Event(NamedTuple):
-    receipt: str
+    receipt: str  # SQS's handle for deleting the message
     urls: list[str]  # s3://bucket/key
 
 
-class Events:
+class EventQueue:
     def __init__(self, queue_url: str) -> None:
         if not is_web_address(queue_url):
             raise InvalidSpec("--events: give the queue's URL, not its name or ARN", "--events")
@@ -36,6 +36,7 @@ class Events:
         self._sqs = boto3.session.Session().client("sqs", region_name=region, config=_CONFIG)
 
     def check(self) -> None:
+        """Raise `InvalidSpec` if the address or the credentials are wrong."""
         with s3_errors(self._url):
             try:
                 self._sqs.get_queue_attributes(QueueUrl=self._url, AttributeNames=["QueueArn"])
@@ -44,15 +45,15 @@ class Events:
                     raise
                 raise InvalidSpec(f"--events: {error}", "--events") from None
 
-    def receive(self, seconds: int = LONG_POLL_SECONDS) -> list[Event]:
+    def receive(self, wait_seconds: int) -> list[Event]:
         with s3_errors(self._url):
             reply = self._sqs.receive_message(
-                QueueUrl=self._url, MaxNumberOfMessages=10, WaitTimeSeconds=seconds
+                QueueUrl=self._url, MaxNumberOfMessages=10, WaitTimeSeconds=wait_seconds
             )
         return [Event(m["ReceiptHandle"], urls_in(m["Body"])) for m in reply.get("Messages", [])]
 
     def acknowledge(self, events: list[Event]) -> None:
-        """One that fails comes again, which does no harm."""
+        """Delete their messages. One that is not deleted comes again, which does no harm."""
         entries = [{"Id": str(n), "ReceiptHandle": e.receipt} for n, e in enumerate(events)]
         if entries:
             with s3_errors(self._url):
@@ -62,18 +63,20 @@ class Events:
 def urls_in(body: str) -> list[str]:
     """The objects that a message names, be it from S3 itself, through SNS or EventBridge."""
     try:
-        return list(_objects(json.loads(body)))
+        return list(_object_urls(json.loads(body)))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         log.warning("watch.not_an_s3_event", extra={"body": body[:80]})
         return []
 
 
-def _objects(message: Any) -> Iterator[str]:
-    if message.get("Type") == "Notification":
-        yield from _objects(json.loads(message["Message"]))
-    elif "detail" in message:
-        bucket, key = message["detail"]["bucket"]["name"], message["detail"]["object"]["key"]
-        yield from {f"s3://{bucket}/{each}": None for each in (key, unquote_plus(key))}
+def _object_urls(message: Any) -> Iterator[str]:
+    if message.get("Type") == "Notification":  # SNS
+        yield from _object_urls(json.loads(message["Message"]))
+    elif "detail" in message:  # EventBridge
+        bucket = message["detail"]["bucket"]["name"]
+        key = message["detail"]["object"]["key"]
+        for spelling in dict.fromkeys([key, unquote_plus(key)]):  # it may or may not be encoded
+            yield f"s3://{bucket}/{spelling}"
     elif message.get("Event") != "s3:TestEvent":
-        for about in (record["s3"] for record in message["Records"]):
-            yield f"s3://{about['bucket']['name']}/{unquote_plus(about['object']['key'])}"
+        for s3 in (record["s3"] for record in message["Records"]):
+            yield f"s3://{s3['bucket']['name']}/{unquote_plus(s3['object']['key'])}"

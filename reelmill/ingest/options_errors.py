@@ -1,4 +1,4 @@
-"""Tells whoever wrote a broken `reelmill.toml`, who may see the outbox but not our log."""
+"""Reports an invalid `reelmill.toml` in the destination, since its author may not see our log."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import threading
 
 import msgspec
 
-from reelmill.ingest.folder_options import NAMES, FolderOptions, folder_of
+from reelmill.ingest.destination import Destination
+from reelmill.ingest.folder_options import OPTIONS_FILE_NAMES, FolderOptions, folder_of
 from reelmill.ingest.inbox import Inbox
-from reelmill.ingest.options_file import BrokenOptions
-from reelmill.ingest.outbox import Outbox
-from reelmill.ingest.versions import FORMAT_VERSION, State, VersionRecord, Versions
+from reelmill.ingest.options_file import InvalidOptionsFile
+from reelmill.ingest.versions import FORMAT_VERSION, VersionRecord, VersionRecords
 from reelmill.tasks.errors import Unavailable
 from reelmill.tasks.formats.file_formats import ERROR_EXTENSION
 from reelmill.tasks.retry import Retrier
@@ -22,52 +22,67 @@ log = logging.getLogger(__name__)
 
 class OptionsErrors:
     def __init__(
-        self, inbox: Inbox, outbox: Outbox, versions: Versions, with_retries: Retrier
+        self,
+        inbox: Inbox,
+        destination: Destination,
+        versions: VersionRecords,
+        with_retries: Retrier,
     ) -> None:
-        self._inbox, self._outbox, self._versions = inbox, outbox, versions
-        self._with_retries, self._writing = with_retries, threading.Lock()
-        self.standing: dict[str, str] = {}  # an options file's key -> what is wrong with it
+        self._inbox = inbox
+        self._destination = destination
+        self._versions = versions
+        self._with_retries = with_retries
+        self._lock = threading.Lock()
+        self.reported: dict[str, str] = {}  # an options file's key -> what is wrong with it
 
     def check(self, key: str, options: FolderOptions) -> None:
-        """Write or take back the complaint about an options file that is new, changed or gone."""
-        snapshot, drop = self._with_retries(self._versions.read, key), self._inbox.look(key)
-        if drop is None and snapshot.taken is None and key not in self.standing:
+        """Write or remove the error file of an options file that is new, changed or gone."""
+        snapshot = self._with_retries(self._versions.read, key)
+        entry = self._inbox.stat(key)
+        if entry is None and snapshot.record is None and key not in self.reported:
             return
-        found = options.of(folder_of(key))
-        if isinstance(found, BrokenOptions):
-            self.make(found)
-            if found.name != key:
-                return  # one further up is broken, so this one has not been read
+        outcome = options.of(folder_of(key))
+        if isinstance(outcome, InvalidOptionsFile):
+            self.report(outcome)
+            if outcome.key != key:
+                return  # one further up is invalid, so this one has not been read
         else:
-            self._take_back(key)
-        state: State = "failed" if isinstance(found, BrokenOptions) else "passed"
-        mark = drop.mark if drop else ""
-        self._with_retries(
-            self._versions.swap, key, snapshot, VersionRecord(FORMAT_VERSION, mark, mark, "", state)
+            self._remove_error_file(key)
+        fingerprint = entry.fingerprint if entry else ""
+        record = VersionRecord(
+            format=FORMAT_VERSION,
+            fingerprint=fingerprint,
+            version=fingerprint,
+            token="",
+            state="failed" if isinstance(outcome, InvalidOptionsFile) else "passed",
         )
+        self._with_retries(self._versions.compare_and_swap, key, snapshot, record)
 
-    def make(self, broken: BrokenOptions) -> None:
-        """Once, however many files wait for it."""
-        with self._writing:
-            if self.standing.get(broken.name) != (message := printable(str(broken))):
-                self._write(broken, message)
+    def report(self, error: InvalidOptionsFile) -> None:
+        """Log the error and write its file, once, however many recordings wait for it."""
+        message = printable(str(error))
+        with self._lock:
+            if self.reported.get(error.key) != message:
+                self._write_error_file(error, message)
+                self.reported[error.key] = message
 
-    def _write(self, broken: BrokenOptions, message: str) -> None:
+    def _write_error_file(self, error: InvalidOptionsFile, message: str) -> None:
         log.error("watch.broken_options", extra={"reason": f"{message}; files below it wait"})
-        error = {"code": "invalid_options", "message": message, "line": broken.line}
-        data = msgspec.json.encode({"status": "failed", "error": error}) + b"\n"
-        name, tag = self._report_of(broken.name)
-        if self._outbox.can_name(broken.name):
-            self._outbox.put(name, data, "application/json", tag)
-        self.standing[broken.name] = message
+        details = {"code": "invalid_options", "message": message, "line": error.line}
+        data = msgspec.json.encode({"status": "failed", "error": details}) + b"\n"
+        if self._destination.can_hold_outputs_of(error.key):
+            name, etag = self._error_file(error.key)
+            self._destination.store.put_if_match(name, data, "application/json", etag)
 
-    def _take_back(self, key: str) -> None:
-        name, tag = self._report_of(key)
-        if tag and not self._outbox.delete(name, tag):
-            raise Unavailable(f"another watcher is writing {name}")
-        self.standing.pop(key, None)
+    def _remove_error_file(self, key: str) -> None:
+        if self._destination.can_hold_outputs_of(key):
+            name, etag = self._error_file(key)
+            if etag and not self._destination.store.delete_if_match(name, etag):
+                raise Unavailable(f"another watcher is writing {name}")
+        self.reported.pop(key, None)
 
-    def _report_of(self, key: str) -> tuple[str, str | None]:
-        stem = folder_of(key) + NAMES[0]
-        tags = self._outbox.tags(stem, [ERROR_EXTENSION]) if self._outbox.can_name(key) else {}
-        return stem + ERROR_EXTENSION, tags.get(ERROR_EXTENSION)
+    def _error_file(self, key: str) -> tuple[str, str | None]:
+        """Its name, which is the same for each spelling of the options file, and its etag."""
+        stem = folder_of(key) + OPTIONS_FILE_NAMES[0]
+        etags = self._destination.store.etags(stem, [ERROR_EXTENSION])
+        return stem + ERROR_EXTENSION, etags.get(ERROR_EXTENSION)

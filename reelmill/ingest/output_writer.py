@@ -1,4 +1,7 @@
-"""Writes the outputs of ended jobs. They come from the ledger's outbox, so none expires first."""
+"""Writes the outputs of ended jobs to the destination.
+
+The jobs come from an outbox in the ledger, so none expires before its outputs are written.
+"""
 
 from __future__ import annotations
 
@@ -9,22 +12,21 @@ from urllib.parse import unquote_to_bytes
 
 from msgspec.structs import replace
 
+from reelmill.ingest.destination import Destination
 from reelmill.ingest.inbox import Inbox
-from reelmill.ingest.intake import outbox_kind
-from reelmill.ingest.outbox import Outbox
-from reelmill.ingest.versions import State, Versions
+from reelmill.ingest.versions import State, VersionRecord, VersionRecords, version_of
 from reelmill.tasks.errors import InvalidSettings, JobNotFound, Unavailable
 from reelmill.tasks.formats.file_formats import ERROR_EXTENSION, FORMATS, FileFormat
 from reelmill.tasks.ledger.records import JobRecord
 from reelmill.tasks.result import Status
-from reelmill.tasks.retry import Retrier, Stopped
+from reelmill.tasks.retry import Retrier, Stopped, backoff_seconds
 from reelmill.tasks.service import JobService
 
 log = logging.getLogger(__name__)
-AT_ONCE = 16
-LONGEST_BACK_OFF = 30.0
-_ERROR = FORMATS["json"]._replace(extension=ERROR_EXTENSION)
-_EXTENSIONS = [format.extension for format in (*FORMATS.values(), _ERROR)]
+
+JOBS_PER_ROUND = 16
+_ERROR_FORMAT = FORMATS["json"]._replace(extension=ERROR_EXTENSION)
+_EXTENSIONS = [each.extension for each in (*FORMATS.values(), _ERROR_FORMAT)]
 
 
 class OutputWriter:
@@ -32,123 +34,132 @@ class OutputWriter:
         self,
         service: JobService,
         inbox: Inbox,
-        outbox: Outbox,
-        versions: Versions,
+        destination: Destination,
+        versions: VersionRecords,
         with_retries: Retrier,
     ) -> None:
-        self._service, self._ledger, self._inbox, self._outbox = (
-            service,
-            service.ledger,
-            inbox,
-            outbox,
-        )
-        self._versions, self._kind, self._with_retries = (
-            versions,
-            outbox_kind(versions),
-            with_retries,
-        )
+        self._service = service
+        self._ledger = service.ledger
+        self._inbox = inbox
+        self._outputs = destination.store
+        self._versions = versions
+        self._kind = versions.delivery_kind
+        self._with_retries = with_retries
 
     def deliver_due(self, threads: Executor) -> int:
-        """One round. Gives how many jobs it took."""
-        hold = self._ledger.settings.lease_seconds
-        due = self._with_retries(self._ledger.due_deliveries, self._kind, hold, AT_ONCE)
+        """One round. Returns how many jobs it handled."""
+        hold_seconds = self._ledger.settings.lease_seconds
+        due = self._with_retries(
+            self._ledger.due_deliveries, self._kind, hold_seconds, JOBS_PER_ROUND
+        )
         return len(list(threads.map(self._deliver, due)))
 
-    def _deliver(self, record: JobRecord) -> None:
-        if record.info.deliveries[self._kind].status != "pending":
+    def _deliver(self, job: JobRecord) -> None:
+        delivery = job.info.deliveries[self._kind]
+        if delivery.status != "pending":
             return
-        key = os.fsdecode(unquote_to_bytes(record.definition.replies[self._kind]["key"]))
+        key = os.fsdecode(unquote_to_bytes(job.definition.replies[self._kind]["key"]))
         try:
-            self._bring_up_to_date(key, record)
+            self._update_outputs(key, job)
         except JobNotFound:
             return
         except (Stopped, InvalidSettings):
             raise
         except Exception as error:  # one damaged result must not end the watcher
-            tries = record.info.deliveries[self._kind].tries
-            delay = min(0.5 * 2 ** min(tries, 9), LONGEST_BACK_OFF)
-            facts, unforeseen = {"key": key, "reason": error}, not isinstance(error, Unavailable)
-            log.warning("watch.outputs_delayed", extra=facts, exc_info=unforeseen and not tries)
+            with_traceback = not isinstance(error, Unavailable) and not delivery.tries
+            extra = {"key": key, "reason": error}
+            log.warning("watch.outputs_delayed", extra=extra, exc_info=with_traceback)
+            delay = backoff_seconds(delivery.tries, first=0.5, longest=30)
             self._with_retries(
-                self._ledger.record_delivery, record, self._kind, "pending", delay, str(error)
+                self._ledger.record_delivery, job, self._kind, "pending", delay, str(error)
             )
         else:
-            self._with_retries(self._ledger.record_delivery, record, self._kind, "delivered")
+            self._with_retries(self._ledger.record_delivery, job, self._kind, "delivered")
 
-    def _bring_up_to_date(self, key: str, record: JobRecord) -> None:
-        if not self._is_current(key, record) or self._input_has_moved_on(key, record):
-            # An earlier try may have been cut off after it wrote something.
-            if not record.info.deliveries[self._kind].tries:
+    def _update_outputs(self, key: str, job: JobRecord) -> None:
+        """Leave the outputs of the file's latest job in the destination, be it `job` or not."""
+        if self._is_latest(key, job) and not self._failed_on_replaced_input(key, job):
+            if self._write_outputs(key, job) and self._record_written(key, job):
                 return
-        elif self._write(key, record) and self._mark_written(key, record):
+            if self._is_latest(key, job):
+                raise Unavailable("another watcher is writing the same outputs")
+        elif not job.info.deliveries[self._kind].tries:
             return
-        elif self._is_current(key, record):
-            raise Unavailable("another watcher is writing the same outputs")
-        # We were overtaken while we wrote, and may have left a file that the newer result lacks.
-        newest = self._current_job(key)
-        if newest and newest.info.status.final and not self._input_has_moved_on(key, newest):
-            written = self._write(key, newest)
-            if not written or not self._is_current(key, newest):
+        # A newer job took over during this try or an earlier one, so we may have left a file
+        # that the newer result lacks.
+        latest = self._latest_job(key)
+        if latest and latest.info.status.final and not self._failed_on_replaced_input(key, latest):
+            written = self._write_outputs(key, latest)
+            if not written or not self._is_latest(key, latest):
                 raise Unavailable("another watcher is writing the same outputs")
 
-    def _write(self, key: str, record: JobRecord) -> bool:
-        """Tags are read before the record is, so a write cannot land on a newer result's file."""
-        result, formats = self._service.result_of(record), _formats_of(record)
-        tags = self._outbox.tags(key, _EXTENSIONS)
-        for extension in tags.keys() - {format.extension for format in formats}:
-            if not (
-                self._is_current(key, record)
-                and self._outbox.delete(key + extension, tags[extension])
-            ):
-                return False
-        return all(
-            self._is_current(key, record)
-            and self._outbox.put(key + extension, render(result), media_type, tags.get(extension))
-            for extension, media_type, render in formats
-        )
+    def _write_outputs(self, key: str, job: JobRecord) -> bool:
+        """Returns False if a newer job or another watcher got in between.
 
-    def _mark_written(self, key: str, record: JobRecord) -> bool:
-        state: State = "succeeded" if record.info.status is Status.SUCCEEDED else "failed"
-        while (snapshot := self._with_retries(self._versions.read, key)).taken:
-            if not self._is_current(key, record) or snapshot.taken.turn != self._turn(record):
+        Etags are read before each `_is_latest`, so a write cannot replace a newer result's file.
+        """
+        result = self._service.result_of(job)
+        formats = _formats_of(job)
+        etags = self._outputs.etags(key, _EXTENSIONS)
+        for extension in etags.keys() - {each.extension for each in formats}:
+            if not self._is_latest(key, job):
+                return False
+            if not self._outputs.delete_if_match(key + extension, etags[extension]):
+                return False
+        for extension, media_type, render in formats:
+            if not self._is_latest(key, job):
+                return False
+            etag = etags.get(extension)
+            if not self._outputs.put_if_match(key + extension, render(result), media_type, etag):
+                return False
+        return True
+
+    def _record_written(self, key: str, job: JobRecord) -> bool:
+        """Returns False if the job is no longer the file's latest."""
+        state: State = "succeeded" if job.info.status is Status.SUCCEEDED else "failed"
+        while (snapshot := self._with_retries(self._versions.read, key)).record:
+            if not self._is_latest(key, job) or snapshot.record.token != self._token(job):
                 break
-            written = replace(snapshot.taken, state=state, job=record.info.id)
-            if self._with_retries(self._versions.swap, key, snapshot, written):
-                facts = {"key": key, "job": record.info.id, "status": record.info.status}
-                log.info("watch.written", extra=facts)
+            written = replace(snapshot.record, state=state, job=job.info.id)
+            if self._with_retries(self._versions.compare_and_swap, key, snapshot, written):
+                extra = {"key": key, "job": job.info.id, "status": job.info.status}
+                log.info("watch.written", extra=extra)
                 return True
         return False
 
-    def _is_current(self, key: str, record: JobRecord) -> bool:
-        """Neither has a newer version been seen, nor has the job been retried."""
-        taken = self._with_retries(self._versions.read, key).taken
-        if taken is None or taken.turn != self._turn(record):
+    def _is_latest(self, key: str, job: JobRecord) -> bool:
+        """Whether no newer version of the file has been seen, and the job was not retried."""
+        version = self._version_record(key)
+        if version is None or version.token != self._token(job):
             return False
-        (now,) = self._with_retries(self._ledger.records, [record.info.id])
-        return now is not None and now.info.status.final and now.ending == record.ending
+        (now,) = self._with_retries(self._ledger.records, [job.info.id])
+        return now is not None and now.info.status.final and now.times_ended == job.times_ended
 
-    def _current_job(self, key: str) -> JobRecord | None:
-        taken = self._with_retries(self._versions.read, key).taken
-        return (
-            self._with_retries(self._ledger.records, [taken.job])[0]
-            if taken and taken.job
-            else None
-        )
+    def _latest_job(self, key: str) -> JobRecord | None:
+        version = self._version_record(key)
+        if version is None or version.job is None:
+            return None
+        return self._with_retries(self._ledger.records, [version.job])[0]
 
-    def _input_has_moved_on(self, key: str, record: JobRecord) -> bool:
-        """A job that failed because its file was overwritten is no news: another will follow."""
-        if record.info.error is None or record.info.error.code != "input_changed":
+    def _failed_on_replaced_input(self, key: str, job: JobRecord) -> bool:
+        """Such a job gets no error file, because the new version will get a job of its own."""
+        if job.info.error is None or job.info.error.code != "input_changed":
             return False
-        taken, drop = self._with_retries(self._versions.read, key).taken, self._inbox.look(key)
-        return bool(taken and drop and drop.version != taken.version)
+        recorded = self._version_record(key)
+        entry = self._inbox.stat(key)
+        return bool(recorded and entry and version_of(entry) != recorded.version)
 
-    def _turn(self, record: JobRecord) -> str:
-        return str(record.definition.replies[self._kind]["turn"])
+    def _version_record(self, key: str) -> VersionRecord | None:
+        return self._with_retries(self._versions.read, key).record
+
+    def _token(self, job: JobRecord) -> str:
+        """The `VersionRecord.token` under which the job was submitted."""
+        return str(job.definition.replies[self._kind]["turn"])
 
 
-def _formats_of(record: JobRecord) -> list[FileFormat]:
-    """The JSON comes last, so whoever sees it finds the others."""
-    if record.info.status is not Status.SUCCEEDED:
-        return [_ERROR]
-    transcript = ["srt", "vtt", "text"] if record.info.task == "transcribe" else []
-    return [FORMATS[name] for name in ("msgpack", *transcript, "json")]
+def _formats_of(job: JobRecord) -> list[FileFormat]:
+    """In the order of writing. The JSON comes last, so whoever sees it finds the others."""
+    if job.info.status is not Status.SUCCEEDED:
+        return [_ERROR_FORMAT]
+    transcript_formats = ["srt", "vtt", "text"] if job.info.task == "transcribe" else []
+    return [FORMATS[name] for name in ("msgpack", *transcript_formats, "json")]

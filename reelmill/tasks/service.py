@@ -1,6 +1,7 @@
-"""The front desk: what a producer can do, over the ledger and the store.
+"""Everything that a producer can do with jobs: submit, inspect, cancel, retry and delete.
 
-The Python client, the HTTP API and the drop folder all come through here.
+The Python client, the HTTP API and the drop folder all use it. Submitting has two steps: `stage`
+pins the input and copies it into the store if need be, and `accept` records the job in the ledger.
 """
 
 from __future__ import annotations
@@ -40,6 +41,7 @@ from reelmill.tasks.settings import DAY, Settings
 from reelmill.tasks.spec import JobSpec
 from reelmill.tasks.storage import pinning
 from reelmill.tasks.storage.removal import remove_stored
+from reelmill.tasks.storage.results import read_result
 from reelmill.tasks.storage.store import Store, open_store
 
 
@@ -48,14 +50,16 @@ class Staged(NamedTuple):
 
     job_id: str
     source: Source
-    stem: str  # the result's key unless the spec has one; may be empty
+    stem: str  # the file name without its extension: the default result key. May be empty.
 
 
 class JobService:
-    """With a tenant it sees that tenant's jobs only. Without one it is the operator's."""
+    """With a tenant it sees only that tenant's jobs. Without one it sees all."""
 
     def __init__(self, ledger: Ledger, store: Store, tenant: str | None = None) -> None:
-        self.ledger, self.store, self.tenant = ledger, store, tenant
+        self.ledger = ledger
+        self.store = store
+        self.tenant = tenant
         self._max_bytes = ledger.settings.max_input_bytes
 
     @classmethod
@@ -66,10 +70,10 @@ class JobService:
         return JobService(self.ledger, self.store, tenant)
 
     def stage(self, address: str, *, share: bool = True) -> Staged:
-        """With `share`, a local file goes into the store, where any worker can reach it."""
+        """Pin an input. With `share`, a local file goes into the store for any worker to read."""
         job_id = new_id()
         if address.startswith(pinning.UPLOAD):
-            return self._stage_again(job_id, address)
+            return self._stage_earlier_upload(job_id, address)
         if address.startswith("s3://"):
             source = pinning.pin_object(address)
         elif not pinning.is_path(address):
@@ -84,27 +88,28 @@ class JobService:
         return Staged(job_id, source, stem_of(source.uri))
 
     def stage_stream(self, stream: BinaryIO, name: str = "") -> Staged:
+        """Store an upload, hashing it on the way."""
         job_id = new_id()
         self.ledger.reserve(job_id, DAY)
-        measured = pinning.MeasuredStream(stream, self._max_bytes)
-        self.store.put_stream(input_key(job_id), cast(BinaryIO, measured))
-        source = Source(pinning.UPLOAD + job_id, version=measured.version, stored=True)
+        hashing = pinning.HashingStream(stream, self._max_bytes)
+        self.store.put_stream(input_key(job_id), cast(BinaryIO, hashing))
+        source = Source(pinning.UPLOAD + job_id, version=hashing.version, stored=True)
         return Staged(job_id, source, stem_of(pinning.printable(name)))
 
-    def _stage_again(self, job_id: str, reference: str) -> Staged:
+    def _stage_earlier_upload(self, job_id: str, reference: str) -> Staged:
         """Each job owns a copy of its upload, so that deleting one job leaves the other whole."""
         with contextlib.suppress(JobNotFound):
-            first = self.record(reference.removeprefix(pinning.UPLOAD))
+            earlier = self.record(reference.removeprefix(pinning.UPLOAD))
             self.ledger.reserve(job_id, DAY)
-            if self.store.copy(input_key(first.info.id), input_key(job_id)):
-                source = Source(reference, version=first.definition.source.version, stored=True)
-                return Staged(job_id, source, first.info.key)
+            if self.store.copy(input_key(earlier.info.id), input_key(job_id)):
+                source = Source(reference, version=earlier.definition.source.version, stored=True)
+                return Staged(job_id, source, earlier.info.key)
         raise InvalidSpec("input: there is no such upload, or it has expired", "input")
 
     def discard(self, staged: Staged) -> None:
-        """For an input whose job is certain not to have been accepted."""
+        """Remove a staged input. Call it only when its job is certain not to be accepted."""
         if staged.source.stored:
-            with contextlib.suppress(Unavailable):  # it is reserved as garbage anyway
+            with contextlib.suppress(Unavailable):  # then garbage collection removes it
                 self.store.delete(job_folder(staged.job_id))
 
     def accept(
@@ -120,21 +125,22 @@ class JobService:
             spec = replace(spec, output=replace(spec.output, to=folder))
         spec = replace(spec, input=staged.source.uri)
         definition = JobDefinition(LEDGER_VERSION, spec, staged.source, replies or {})
-        tenant, key = self.tenant or DEFAULT_TENANT, spec.key or staged.stem
+        tenant = self.tenant or DEFAULT_TENANT
+        key = spec.key or staged.stem
         job_id = self.ledger.accept(staged.job_id, definition, tenant, batch, key)
-        if job_id != staged.job_id:
+        if job_id != staged.job_id:  # an earlier job has the same idempotency key
             self.discard(staged)
         return job_id
 
     def check_batch(self, batch: str) -> None:
-        """Jobs may join a batch that is new or this tenant's."""
+        """Raise unless jobs may join this batch: it must be new, or this tenant's."""
         if not _is_id(batch):
             raise InvalidSpec("batch: must be 32 lower-case hex digits", "batch")
         if self.tenant and self.ledger.batch_tenant(batch) not in (None, self.tenant):
             raise JobNotFound(f"there is no batch {batch!r}")
 
     def submit(self, spec: JobSpec, staged: Staged, batch: str | None = None) -> str:
-        """Accept once, and leave nothing stored if the job is refused."""
+        """Like `accept`, but discards the staged input if the job is refused."""
         try:
             return self.accept(spec, staged, batch)
         except (QueueFull, IdempotencyConflict, JobNotFound):
@@ -143,7 +149,7 @@ class JobService:
 
     def record(self, job_id: str) -> JobRecord:
         (record,) = self.ledger.records([job_id]) if _is_id(job_id) else [None]
-        if record is None or not self._sees(record):
+        if record is None or not self._is_visible(record):
             raise JobNotFound(f"there is no job {job_id!r}")
         return record
 
@@ -153,7 +159,7 @@ class JobService:
     def infos(self, job_ids: Sequence[str]) -> list[JobInfo]:
         """Those of the jobs that exist, in the order given."""
         records = self.ledger.records(list(filter(_is_id, job_ids)))
-        return [record.info for record in records if record and self._sees(record)]
+        return [record.info for record in records if record and self._is_visible(record)]
 
     def statuses(self, job_ids: Sequence[str]) -> list[Status | None]:
         if self.tenant is None:
@@ -166,17 +172,7 @@ class JobService:
         return self.result_of(self.record(job_id))
 
     def result_of(self, record: JobRecord) -> Result:
-        if not record.info.status.final:
-            raise WrongState(f"job {record.info.id} is still {record.info.status}")
-        if record.result_key is None:
-            return record.blank_result()
-        if (stored := self.store.get(record.result_key)) is None:
-            self.record(record.info.id)  # it may have been deleted just now
-            raise Unavailable(
-                f"the result of job {record.info.id} is not in {self.store.url}; "
-                "REELMILL_STORE must name the same place here as on the worker"
-            )
-        return Result.from_msgpack(stored)
+        return read_result(self.ledger, self.store, record)
 
     def cancel(self, job_id: str) -> JobInfo:
         """A job that has ended stays as it is."""
@@ -193,14 +189,15 @@ class JobService:
 
     def delete(self, job_id: str) -> None:
         record = self.record(job_id)
-        at_rest = self.ledger.delete(job_id)
+        no_attempt_running = self.ledger.delete(job_id)
         reply = record.info.deliveries.get(REPLY_KIND)
-        if reply and reply.status != "delivered":  # its outbox entry is gone, but a task waits
+        if reply and reply.status != "delivered":
+            # The outbox entry went with the job, but the user's Celery task still waits for it.
             with contextlib.suppress(Exception):
                 send_reply(record.definition.replies[REPLY_KIND], self.ledger.settings.redis_url)
-        with contextlib.suppress(Unavailable):  # a worker's sweep removes it later
+        with contextlib.suppress(Unavailable):  # then garbage collection removes it
             remove_stored(self.ledger, self.store, job_id)
-            if at_rest:
+            if no_attempt_running:
                 self.ledger.clear_garbage(job_id)
 
     def jobs(
@@ -216,13 +213,14 @@ class JobService:
         return infos, page[limit - 1][0] if len(page) > limit else None
 
     def walk(self, batch: str | None = None, status: Status | None = None) -> Iterator[JobRecord]:
-        return filter(self._sees, self.ledger.walk(self._scope(batch), status))
+        """Every matching job, oldest first."""
+        return filter(self._is_visible, self.ledger.walk(self._scope(batch), status))
 
     def counts(self, batch: str | None = None) -> dict[str, int]:
         return self.ledger.counts(self._scope(batch))
 
     def cancel_batch(self, batch: str) -> int:
-        """Gives how many jobs had not ended."""
+        """Returns how many jobs it cancelled."""
         cancelled = 0
         for record in self.walk(batch):
             if not record.info.status.final:
@@ -231,17 +229,18 @@ class JobService:
         return cancelled
 
     def retry_failed(self, batch: str | None = None) -> int:
-        """Queue every failed job again, of one batch or of all. Gives how many."""
+        """Queue every failed job again, of one batch or of all. Returns how many."""
         retried = 0
         for record in self.walk(batch, Status.FAILED):
             self.ledger.retry(record)
             retried += 1
         return retried
 
-    def _sees(self, record: JobRecord) -> bool:
+    def _is_visible(self, record: JobRecord) -> bool:
         return self.tenant in (None, record.tenant)
 
     def _scope(self, batch: str | None) -> str:
+        """The name of the ledger's index for this batch, or for all visible jobs."""
         if batch is None:
             return f"tenant:{self.tenant}" if self.tenant else "all"
         owner = self.ledger.batch_tenant(batch) if _is_id(batch) else None
@@ -251,6 +250,7 @@ class JobService:
 
 
 def stem_of(name: str) -> str:
+    """A file's name without its folder and extension, cut to fit a result key."""
     return PurePosixPath(name).stem[:200]
 
 

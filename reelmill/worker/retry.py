@@ -1,4 +1,4 @@
-"""Waiting out an outage without giving up work in hand."""
+"""How a job waits for the store during an outage, so that it loses no finished work."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import tenacity
+
 from reelmill.tasks.errors import Unavailable
+from reelmill.tasks.retry import RetryPolicy
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-LONGEST_PAUSE = 5.0
+_STORE_OUTAGE = RetryPolicy(
+    Unavailable,
+    wait=tenacity.wait_exponential(multiplier=0.2, max=5),
+    on_retry=lambda error: log.warning("store.unavailable", extra={"reason": error}),
+)
 
 
 async def with_retries(call: Callable[..., T], *arguments: Any) -> T:
-    """Make a blocking call on a thread, again and again while it raises `Unavailable`."""
-    pause = 0.2
-    while True:
-        try:
-            return await asyncio.to_thread(call, *arguments)
-        except Unavailable as error:
-            log.warning("store.unavailable", extra={"reason": error})
-        await asyncio.sleep(pause)
-        pause = min(pause * 2, LONGEST_PAUSE)
+    """Make a blocking call on a thread, and repeat it for as long as it raises `Unavailable`."""
+    return await _STORE_OUTAGE.call_async(lambda: asyncio.to_thread(call, *arguments))

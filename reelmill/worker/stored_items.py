@@ -1,6 +1,6 @@
-"""Work that is kept in the store to save doing it again: checkpoints and memory.
+"""The stored form of intermediate results: a job's checkpoints, and the media cache's items.
 
-An item is a message of the codec that holds `version`, `crc32` and `body`, itself a message.
+An item is a codec message with `version`, `crc32` and `body`. The body is a codec message too.
 """
 
 from __future__ import annotations
@@ -26,48 +26,55 @@ T = TypeVar("T")
 ITEM_VERSION = 1
 
 
-def digest(*facts: Any) -> str:
-    return hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()[:32]
+class DamagedItem(ValueError):
+    """The stored bytes are no item of the expected version and type."""
+
+
+def digest(*parts: Any) -> str:
+    """A short hash of JSON values, for use in a key."""
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:32]
 
 
 def pack_item(item: Any) -> bytes:
     """Structs are stored as plain maps, so that no class name is part of the format."""
-    body = codec.encode(_plain(item))
+    body = codec.encode(_structs_as_maps(item))
     array = np.frombuffer(body, np.uint8)
     return codec.encode({"version": ITEM_VERSION, "crc32": zlib.crc32(body), "body": array})
 
 
 def unpack_item(data: bytes, kind: type[T]) -> T:
-    """Raises `ValueError` if the item is damaged."""
-    match codec.decode(data):
-        case {"version": 1, "crc32": crc, "body": np.ndarray() as body} if (
-            zlib.crc32(body.data) == crc
-        ):
-            try:
-                return msgspec.convert(codec.decode(body.data), kind)
-            except msgspec.ValidationError as error:
-                raise ValueError(str(error)) from None
-    raise ValueError("its checksum or version is wrong")
+    """Raises `DamagedItem`."""
+    try:
+        match codec.decode(data):
+            case {"version": 1, "crc32": crc, "body": np.ndarray() as body}:
+                if zlib.crc32(body.data) == crc:
+                    return msgspec.convert(codec.decode(body.data), kind)
+    except (codec.CodecError, msgspec.ValidationError) as error:
+        raise DamagedItem(str(error)) from None
+    raise DamagedItem("its checksum or version is wrong")
 
 
-def _plain(value: Any) -> Any:
+def _structs_as_maps(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
-        return {name: _plain(field) for name, field in msgspec.structs.asdict(value).items()}
-    return [_plain(item) for item in value] if isinstance(value, list) else value
+        return {
+            name: _structs_as_maps(field) for name, field in msgspec.structs.asdict(value).items()
+        }
+    return [_structs_as_maps(item) for item in value] if isinstance(value, list) else value
 
 
 class ItemStore:
-    """Items under one folder of the store."""
+    """Items under one folder of the store. Each can be computed again, so none is essential."""
 
     def __init__(self, store: Store, folder: str) -> None:
-        self._store, self._folder = store, folder
+        self._store = store
+        self._folder = folder
 
     async def get(self, name: str, kind: type[T]) -> T | None:
-        """None when the item is missing. A damaged one is removed, to be made again."""
+        """None when the item is missing. A damaged one is removed, so that it can be replaced."""
         return await with_retries(self._read, self._folder + name, kind)
 
     async def put(self, name: str, item: Any) -> int:
-        """Gives the bytes stored. An outage only loses the saving, and nothing is overwritten."""
+        """Returns the bytes stored: 0 if the item exists already, or the store is down."""
         with contextlib.suppress(Unavailable):
             return await asyncio.to_thread(self._write, self._folder + name, item)
         return 0
@@ -77,7 +84,7 @@ class ItemStore:
             return None
         try:
             return unpack_item(data, kind)
-        except ValueError as error:
+        except DamagedItem as error:
             log.warning("store.item_damaged", extra={"key": key, "reason": error})
             self._store.delete(key)
             return None

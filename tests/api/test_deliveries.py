@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from reelmill import Client, Output, Result, Segment
-from reelmill.tasks.delivery.outbox import THREADS, OutboxDispatcher, copy_to_output
+from reelmill.tasks.delivery.copies import copy_to_output
+from reelmill.tasks.delivery.outbox import THREADS, OutboxDispatcher
 from reelmill.tasks.delivery.webhooks import event_of, tenant_secret
 from reelmill.tasks.result import Input
 from reelmill.tasks.service import JobService

@@ -44,7 +44,7 @@ class Storm(contextlib.ExitStack):
     def __init__(self, folder, s3, root, seed, without=None):
         super().__init__()
         self.folder, self.s3, self.root, self.random = folder, s3, root, random.Random(seed)
-        self.files, self.with_retries = open_store(root), Retrier(180, tell=lambda _: None)
+        self.files, self.with_retries = open_store(root), Retrier(180, report=lambda _: None)
         self.redis, self.promises = Redis(folder, *DURABLE), {}
         self.settings = Settings(
             home=str(folder), redis_url=self.redis.url, store=f"{root}/store", lease_seconds=LEASE,

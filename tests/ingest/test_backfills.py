@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from reelmill.cli.inputs import each_job, expand, named_inputs
-from reelmill.tasks.storage import listing
 from reelmill.tasks.storage.pinning import pin_object
+from reelmill.tasks.storage.s3 import S3Store
 from tests.ingest.scene import finish, start, work
 from tests.servers import wait_until
 
@@ -23,14 +23,15 @@ def archive(on_moto):
 @pytest.fixture
 def listings(monkeypatch):
     """Pages of two objects, each noted as it is asked for."""
-    asked, list_page = [], listing.list_page
+    requested = []
+    list_page = S3Store._list_page
 
-    def small(url, **request):
-        asked.append(url)
-        return list_page(url, MaxKeys=2, **request)
+    def list_small_page(store, prefix, **request):
+        requested.append(prefix)
+        return list_page(store, prefix, MaxKeys=2, **request)
 
-    monkeypatch.setattr(listing, "list_page", small)
-    return asked
+    monkeypatch.setattr(S3Store, "_list_page", list_small_page)
+    return requested
 
 
 def test_a_prefix_is_one_batch_of_pinned_jobs(archive, reelmill, listings):

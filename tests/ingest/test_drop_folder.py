@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from reelmill.ingest.events import urls_in
 from reelmill.ingest.folder_options import FolderOptions
-from reelmill.ingest.versions import Versions
+from reelmill.ingest.versions import VersionRecords
 from reelmill.tasks.errors import InvalidSettings, Unavailable
 from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.result import Result
@@ -121,18 +121,18 @@ def test_another_watcher_finishes_what_a_dead_one_began(local, monkeypatch, acce
 def test_a_watcher_with_an_old_view_cannot_bring_the_old_version_back(scene, monkeypatch):
     scene.drop("a.wav", b"old")
     slow = scene.watcher()
-    look = slow.inbox.look
+    stat = slow.inbox.stat
 
     def overtaken(key):
-        monkeypatch.setattr(slow.inbox, "look", look)
-        seen = look(key)
+        monkeypatch.setattr(slow.inbox, "stat", stat)
+        seen = stat(key)
         scene.drop("a.wav", b"newer")
         scene.cycle(text="newer")
         return seen
 
-    monkeypatch.setattr(slow.inbox, "look", overtaken)
+    monkeypatch.setattr(slow.inbox, "stat", overtaken)
     slow.scanner.scan()
-    slow.scanner.offer(["a.wav"])
+    slow.scanner.process(["a.wav"])
     assert len(scene.jobs()) == 1
 
 
@@ -156,7 +156,7 @@ def test_a_watcher_that_wakes_late_leaves_the_newer_outputs(scene, writes_before
     scene.scan()
     work(scene.service, "old")
     late, landed = scene.watcher(), []
-    put = late.outbox.put
+    put = late.destination.store.put_if_match
 
     def frozen(*arguments):
         if len(landed) == writes_before:
@@ -165,7 +165,7 @@ def test_a_watcher_that_wakes_late_leaves_the_newer_outputs(scene, writes_before
         landed.append(put(*arguments))
         return landed[-1]
 
-    late.outbox.put = frozen
+    late.destination.store.put_if_match = frozen
     late.deliver()
     assert landed[writes_before] is False
     assert scene.outputs() == named("a.wav", [".error.json"] if error else TRANSCRIPT)
@@ -177,15 +177,15 @@ def test_a_stray_file_of_a_late_watcher_is_removed(local):
     local.scan()
     work(local.service, error="no_audio")
     late = local.watcher()
-    put = late.outbox.put
+    put = late.destination.store.put_if_match
 
     def frozen(*arguments):
-        late.outbox.put = put
+        late.destination.store.put_if_match = put
         local.drop("a.wav", b"newer")
         local.cycle(text="newer")
         return put(*arguments)
 
-    late.outbox.put = frozen
+    late.destination.store.put_if_match = frozen
     late.deliver()
     assert local.outputs() == named("a.wav")
 
@@ -265,10 +265,10 @@ def test_a_growing_file_waits_even_with_an_old_time(local):
         path.write_bytes(b"x" * length)
         os.utime(path, (1, 1))
         scanner.scan()
-        scanner.offer_due()
+        scanner.process_waiting()
         assert local.jobs() == []
         time.sleep(0.21)
-    scanner.offer_due()
+    scanner.process_waiting()
     assert [job.definition.source.stamp for job in local.jobs()] == ["3:1000000000"]
 
 
@@ -276,19 +276,19 @@ def test_a_file_that_cannot_be_looked_at_holds_up_no_other(local):
     local.drop("a.wav")
     local.drop("b.wav")
     watcher = local.watcher()
-    look = watcher.inbox.look
+    stat = watcher.inbox.stat
 
     def flaky(key):
         if key == "a.wav":
             raise Unavailable("the disk is unwell")
-        return look(key)
+        return stat(key)
 
-    watcher.inbox.look = flaky
+    watcher.inbox.stat = flaky
     watcher.scanner.scan()
     assert [job.info.key for job in local.jobs()] == ["b"]
-    watcher.inbox.look = look
+    watcher.inbox.stat = stat
     time.sleep(0.3)
-    watcher.scanner.offer_due()
+    watcher.scanner.process_waiting()
     assert [job.info.key for job in local.jobs()] == ["b", "a"]
 
 
@@ -369,8 +369,8 @@ def test_events_that_repeat_or_mean_nothing_give_one_job(on_moto, bucket):
     sqs.send_message(QueueUrl=url, MessageBody="not JSON")
     watcher = on_moto.watcher(events=url)
     for _ in range(5):
-        watcher.take_events(0)
-    assert watcher.take_events(0) == 0
+        watcher.process_events(0)
+    assert watcher.process_events(0) == 0
     (job,) = on_moto.jobs()
     finish(on_moto.service, job.info.id)
     watcher.deliver()
@@ -388,13 +388,13 @@ def test_events_are_read_through_sns_and_eventbridge():
 def test_a_record_of_format_1_is_still_read(local):
     golden = (ROOT / "tests/golden/watch_record_v1.json").read_text().strip()
     ledger = local.service.ledger
-    assert Versions(ledger, "s3://media/in/", "s3://media/out/").id == "1ceaa87667f37929"
+    assert VersionRecords(ledger, "s3://media/in/", "s3://media/out/").id == "1ceaa87667f37929"
     local.drop("a.wav")
     os.utime(Path(local.folder, "a.wav"), (1_700_000_000, 1_700_000_000))
     versions = local.watcher().versions
     ledger.redis.hset(versions.redis_key, "a.wav", golden)
     assert local.cycle() == []
-    assert msgspec.json.encode(versions.read("a.wav").taken).decode() == golden
+    assert msgspec.json.encode(versions.read("a.wav").record).decode() == golden
     ledger.redis.hset(versions.redis_key, "a.wav", golden.replace('"format":1', '"format":2'))
     with pytest.raises(InvalidSettings, match="newer release"):
         local.scan()

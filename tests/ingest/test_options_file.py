@@ -1,6 +1,6 @@
 import pytest
 
-from reelmill.ingest.options_file import BrokenOptions, read_options
+from reelmill.ingest.options_file import InvalidOptionsFile, read_options
 
 TEXT = '# Für alle\nprompt = "Wer grüßt?"\nhints = ["Zoë", "Ann"]\n\n[sampling]\nmax_tokens = 9\n'
 FIELDS = {"prompt": "Wer grüßt?", "hints": ["Zoë", "Ann"], "max_tokens": 9}
@@ -55,7 +55,7 @@ def test_times_and_schemas_take_their_usual_forms():
     ],
 )
 def test_a_broken_one_names_its_line(line, words):
-    with pytest.raises(BrokenOptions, match="a/reelmill.toml, line 3: ") as raised:
+    with pytest.raises(InvalidOptionsFile, match="a/reelmill.toml, line 3: ") as raised:
         read_options("a/reelmill.toml", f"# max_tokens = 1\nfps = 1\n{line}\n\n".encode(), {})
     assert words in str(raised.value)
 
@@ -64,5 +64,5 @@ def test_a_broken_one_names_its_line(line, words):
     ("prompt", "encoding"), [("Кто говорит?", "cp1251"), ("誰が話す", "shift_jis")]
 )
 def test_another_code_page_is_refused_not_garbled(prompt, encoding):
-    with pytest.raises(BrokenOptions, match="line 2: .*save the file as UTF-8"):
+    with pytest.raises(InvalidOptionsFile, match="line 2: .*save the file as UTF-8"):
         read_options("f", f'fps = 1\nprompt = "{prompt}"'.encode(encoding), {})

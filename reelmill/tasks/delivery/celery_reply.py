@@ -1,6 +1,6 @@
-"""The message that wakes a user's Celery task when its job has ended.
+"""The message that resumes a user's Celery task when its job has ended. See client/canvas.py.
 
-The task serialises the message itself, with its own app's settings. We only keep and publish it.
+The task serialises the message itself, with its own app's settings. We only store and publish it.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from reelmill.tasks.errors import Unavailable
+from reelmill.tasks.ledger.connection import celery_broker_url
 
 REPLY_KIND = "celery"
 REPLY_VERSION = 1
@@ -18,7 +19,7 @@ REPLY_VERSION = 1
 class Reply(msgspec.Struct, frozen=True, kw_only=True):
     version: int = REPLY_VERSION
     task_id: str
-    broker: str | None  # None: Reelmill's own Redis, under the name that the worker has for it
+    broker: str | None  # None: Reelmill's own Redis, at the URL that the sender has for it
     connection: dict[str, Any]  # further arguments of `kombu.Connection`
     body: bytes
     publish: str  # further arguments of `kombu.Producer.publish`, in kombu's JSON
@@ -31,16 +32,10 @@ def send_reply(stored: dict[str, Any], redis_url: str) -> None:
     if stored.get("version") != REPLY_VERSION:
         raise Unavailable("the Celery reply was written by a newer release of Reelmill")
     reply = msgspec.convert(stored, Reply)
-    broker = reply.broker or _as_broker(redis_url)
+    broker = reply.broker or celery_broker_url(redis_url)
     options = {"max_retries": 0, **reply.connection.get("transport_options", {})}
     if broker.startswith("redis"):
         options = {"socket_timeout": 10, "socket_connect_timeout": 4, **options}
     arguments = {**reply.connection, "transport_options": options}
     with kombu.Connection(broker, connect_timeout=4, **arguments) as connection:
         kombu.Producer(connection).publish(reply.body, timeout=10, **json.loads(reply.publish))
-
-
-def _as_broker(redis_url: str) -> str:
-    if redis_url.startswith("unix://"):
-        return "redis+socket" + redis_url.removeprefix("unix").replace("?db=", "?virtual_host=")
-    return redis_url

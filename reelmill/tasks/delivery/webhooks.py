@@ -56,7 +56,7 @@ def event_of(result: Result) -> bytes:
 def send_webhook(outbound: Outbound, secret: str | None, record: JobRecord, result: Result) -> None:
     """Raises `JobError` when another try is pointless. No message holds the URL's path or query."""
     key, body = operator_key(secret), event_of(result)
-    message_id, now = f"msg_{record.info.id}_{record.ending}", str(int(time.time()))
+    message_id, now = f"msg_{record.info.id}_{record.times_ended}", str(int(time.time()))
     signed = f"{message_id}.{now}.".encode() + body
     digests = [
         hmac.digest(each, signed, "sha256") for each in (key, _tenant_key(key, record.tenant))

@@ -1,1 +1,1 @@
-"""The ledger in Redis: its connection, job records, fleet figures and Lua scripts."""
+"""The ledger in Redis: its connection, job records, fleet statistics and Lua scripts."""

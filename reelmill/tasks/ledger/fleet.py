@@ -7,7 +7,6 @@ import secrets
 import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
-from importlib import resources
 from typing import get_args
 
 import msgspec
@@ -19,15 +18,16 @@ from reelmill.tasks.result import Models, Result
 from reelmill.tasks.spec import Task
 
 FLEET_VERSION = 1
-LONGEST_SILENCE = 10.0  # seconds after which a worker no longer counts as alive
-_ENDED_JOBS_PER_CALL = 1000  # that one script reads
-_FRONT = 8  # jobs of a queue among which the oldest is sought; those handed back go first
+MAX_HEARTBEAT_TIMEOUT = 10.0  # seconds without a report, after which a worker counts as gone
+_ENDED_JOBS_PER_CALL = 1000
+# The oldest job is sought among this many at a queue's front, since released jobs jump the queue.
+_QUEUE_FRONT = 8
 
 Totals = dict[tuple[str, ...], float]  # a counter's name and its labels -> its sum
 
 
 class Worker(msgspec.Struct, frozen=True, kw_only=True):
-    """Readers ignore fields that they do not know."""
+    """What a worker reports about itself. Readers ignore fields that they do not know."""
 
     version: int = FLEET_VERSION
     name: str
@@ -43,77 +43,88 @@ class Worker(msgspec.Struct, frozen=True, kw_only=True):
 class Queue(msgspec.Struct, frozen=True):
     task: str
     depth: int  # jobs that a worker could take now, so not those in a back-off
-    oldest_seconds: float  # 0 when none waits
+    oldest_seconds: float  # 0 when no job waits
 
 
 class Fleet:
-    """Every method raises `Unavailable` while Redis is down."""
+    """Every method raises `Unavailable` while Redis is down. See lua/report_fleet.lua for keys."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._redis, self._prefix, self._url = (
-            ledger.redis,
-            ledger.prefix,
-            ledger.settings.redis_url,
-        )
-        self.silence = min(ledger.settings.lease_seconds, LONGEST_SILENCE)
-        folder = resources.files(__package__) / "lua"
-        source = (folder / "prelude.lua").read_text() + (folder / "report_fleet.lua").read_text()
-        self._tally = self._redis.register_script(source)
+        self._ledger = ledger
+        self._redis = ledger.redis
+        self._prefix = ledger.prefix
+        self._url = ledger.settings.redis_url
+        self.heartbeat_timeout = min(ledger.settings.lease_seconds, MAX_HEARTBEAT_TIMEOUT)
 
     def workers(self) -> list[Worker]:
+        """Those that have reported within `heartbeat_timeout`, by name."""
         with redis_errors(self._url), self._redis.pipeline(transaction=False) as pipeline:
             pipeline.time()
             pipeline.hgetall(f"{self._prefix}fleet:workers")
             pipeline.zrange(f"{self._prefix}fleet:alive", 0, -1, withscores=True)
-            clock, stored, alive = pipeline.execute()
-        live = (stored.get(id_) for id_, until in alive if until / 1000 > _seconds(clock))
-        return sorted(filter(None, map(_worker, live)), key=lambda worker: worker.name)
+            now, reports, deadlines = pipeline.execute()
+        live = (reports.get(id_) for id_, until_ms in deadlines if until_ms / 1000 > _seconds(now))
+        return sorted(filter(None, map(_parse_worker, live)), key=lambda worker: worker.name)
 
     def queues(self) -> list[Queue]:
         return [self._queue(task) for task in get_args(Task)]
 
     def totals(self) -> Totals:
-        """Since the namespace began. Counts the latest endings first, in case no worker has."""
-        self.report("", None, 0, {})
+        """The counters since the namespace was first used."""
+        self.report("", None, 0, {})  # counts the latest ended jobs, in case no worker has
         with redis_errors(self._url):
             stored = self._redis.hgetall(f"{self._prefix}fleet:counters:{FLEET_VERSION}")
         return {tuple(str(name).split()): float(amount) for name, amount in stored.items()}
 
-    def report(self, id_: str, worker: Worker | None, serial: int, amounts: Totals) -> bool:
-        """One round trip. A repeated `serial` adds nothing. True when more endings wait."""
-        presence = msgspec.json.encode(worker) if worker else ""
-        added = msgspec.json.encode({" ".join(key): f"{n:f}" for key, n in amounts.items()})
-        arguments = [id_, presence, round(self.silence * 1000), serial, added, _ENDED_JOBS_PER_CALL]
-        with redis_errors(self._url):
-            return bool(self._tally(args=[self._prefix, *arguments]))
+    def report(self, worker_id: str, worker: Worker | None, serial: int, amounts: Totals) -> bool:
+        """Send a heartbeat, or with no `worker` remove it, and add `amounts` to the counters.
+
+        A repeated `serial` adds nothing. Returns True when more ended jobs wait to be counted.
+        """
+        more = self._ledger.run_script(
+            "report_fleet",
+            worker_id,
+            msgspec.json.encode(worker) if worker else "",
+            round(self.heartbeat_timeout * 1000),
+            serial,
+            msgspec.json.encode({" ".join(key): f"{n:f}" for key, n in amounts.items()}),
+            _ENDED_JOBS_PER_CALL,
+        )
+        return bool(more)
 
     def _queue(self, task: str) -> Queue:
         with redis_errors(self._url), self._redis.pipeline(transaction=False) as pipeline:
-            for step in ("", ":1", ":2", ":3"):
-                sent = f"{self._prefix}sent:reelmill.{task}{step}"
+            for priority_suffix in ("", ":1", ":2", ":3"):
+                sent = f"{self._prefix}sent:reelmill.{task}{priority_suffix}"
                 pipeline.zcard(sent)
-                pipeline.zrange(sent, 0, _FRONT - 1)
+                pipeline.zrange(sent, 0, _QUEUE_FRONT - 1)
             replies = pipeline.execute()
-            for job_id in (job_id for front in replies[1::2] for job_id in front):
+            depths = replies[::2]
+            fronts = replies[1::2]
+            for job_id in (job_id for front in fronts for job_id in front):
                 pipeline.hmget(f"{self._prefix}job:{job_id}", ["started", "created"])
             pipeline.time()
-            *times, clock = pipeline.execute()
-        since = [int(started or created) / 1000 for started, created in times if created]
-        waited = max(_seconds(clock) - min(since), 0) if since else 0
-        return Queue(task, sum(replies[::2]), round(waited, 3))
+            *times, now = pipeline.execute()
+        waiting_since = [int(started or created) / 1000 for started, created in times if created]
+        longest_wait = max(_seconds(now) - min(waiting_since), 0) if waiting_since else 0
+        return Queue(task, sum(depths), round(longest_wait, 3))
 
 
 class WorkerReporter:
-    """One worker's part. Jobs count in memory, and `report` sends what has gathered."""
+    """Counts one worker's jobs in memory. `report` sends the counts, with a heartbeat."""
 
-    def __init__(self, ledger: Ledger, name: str, running: Callable[[], int]) -> None:
-        self._fleet, self._name, self._running = Fleet(ledger), name, running
-        self.pause = min(self._fleet.silence / 4, 1.0)
-        self._id, self._serial = secrets.token_hex(8), 0
+    def __init__(self, ledger: Ledger, name: str, count_running: Callable[[], int]) -> None:
+        self._fleet = Fleet(ledger)
+        self._name = name
+        self._count_running = count_running
+        self.interval = min(self._fleet.heartbeat_timeout / 4, 1.0)  # seconds between reports
+        self._id = secrets.token_hex(8)
         self._worker: Worker | None = None
-        self._gathered: Totals = collections.defaultdict(float)
-        self._unsent: Totals = {}
-        self._counting, self._reporting = threading.Lock(), threading.Lock()
+        self._counts: Totals = collections.defaultdict(float)  # since the last report
+        self._unconfirmed: Totals = {}  # sent under `_serial`, without an answer yet
+        self._serial = 0
+        self._counts_lock = threading.Lock()
+        self._report_lock = threading.Lock()
 
     def join(
         self,
@@ -122,6 +133,7 @@ class WorkerReporter:
         device: str,
         choices: dict[str, list[str]] | None = None,
     ) -> None:
+        """List this worker in the fleet, from its next report on."""
         self._worker = Worker(
             name=self._name,
             tasks=sorted(tasks),
@@ -132,57 +144,63 @@ class WorkerReporter:
         )
 
     def leave(self) -> None:
+        """Send the last counts, and remove this worker from the fleet."""
         self._worker = None
         while self.report():
             pass
 
     def count_retry(self, task: str) -> None:
-        with self._counting:
-            self._gathered["retries", task] += 1
+        with self._counts_lock:
+            self._counts["retries", task] += 1
 
     def count(self, result: Result) -> None:
-        """For a result that was committed."""
-        task, usage = result.task, result.usage
-        with self._counting:
-            totals = self._gathered
-            totals["jobs", task, result.status] += 1
+        """Count a result that was committed."""
+        task = result.task
+        usage = result.usage
+        with self._counts_lock:
+            counts = self._counts
+            counts["jobs", task, result.status] += 1
             for stage, seconds in result.timings.items():
-                totals["stage_seconds", task, stage] += max(seconds, 0)
-                totals["stage_runs", task, stage] += 1
+                counts["stage_seconds", task, stage] += max(seconds, 0)
+                counts["stage_runs", task, stage] += 1
             if not result.error:
-                totals["media_seconds", task] += _heard(result)
-            totals["output_tokens", task] += usage.output_tokens
+                counts["media_seconds", task] += _media_seconds(result)
+            counts["output_tokens", task] += usage.output_tokens
             if usage.visual_tokens:
-                totals["visual_tokens",] += usage.visual_tokens
-                totals["visual_tokens_pruned",] += usage.visual_tokens - usage.visual_tokens_kept
+                counts["visual_tokens",] += usage.visual_tokens
+                counts["visual_tokens_pruned",] += usage.visual_tokens - usage.visual_tokens_kept
 
     def report(self) -> bool:
-        """True when it should be called again at once. What Redis missed is sent next time."""
-        with self._reporting:
-            if not (again := bool(self._unsent)):
-                with self._counting:
-                    self._unsent, self._gathered = self._gathered, collections.defaultdict(float)
+        """Returns True when it should be called again at once. A failed report is sent again."""
+        with self._report_lock:
+            resending = bool(self._unconfirmed)
+            if not resending:
+                with self._counts_lock:
+                    self._unconfirmed = self._counts
+                    self._counts = collections.defaultdict(float)
                 self._serial += 1
             worker = self._worker
             if worker:
-                worker = msgspec.structs.replace(worker, running=self._running())
-            more = self._fleet.report(self._id, worker, self._serial, self._unsent)
-            self._unsent = {}
-        return more or again
+                worker = msgspec.structs.replace(worker, running=self._count_running())
+            more = self._fleet.report(self._id, worker, self._serial, self._unconfirmed)
+            self._unconfirmed = {}
+        return more or resending
 
 
-def _heard(result: Result) -> float:
+def _media_seconds(result: Result) -> float:
     """The seconds of the recording that the job covered."""
-    length = result.duration or 0
-    return max(min(result.options.get("end") or length, length) - result.options.get("start", 0), 0)
+    duration = result.duration or 0
+    end = min(result.options.get("end") or duration, duration)
+    return max(end - result.options.get("start", 0), 0)
 
 
-def _seconds(clock: tuple[int, int]) -> float:
-    return clock[0] + clock[1] / 1e6
+def _seconds(redis_time: tuple[int, int]) -> float:
+    seconds, microseconds = redis_time
+    return seconds + microseconds / 1e6
 
 
-def _worker(stored: str | None) -> Worker | None:
-    """None for one that has just left, or whose release writes what this one cannot read."""
+def _parse_worker(stored: str | None) -> Worker | None:
+    """None for a worker that has just left, or whose release writes what this one cannot read."""
     try:
         return msgspec.json.decode(stored, type=Worker) if stored else None
     except msgspec.ValidationError:

@@ -1,4 +1,4 @@
-"""A job as the ledger keeps it."""
+"""A job's record in the ledger, and the keys of its files in the store."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ DEFAULT_TENANT = "default"
 class Source(msgspec.Struct, frozen=True, omit_defaults=True):
     """An input, pinned to the version that was there when the job was accepted."""
 
-    uri: str  # for people: it never holds a URL's credentials or query
+    uri: str  # for display: it never holds a URL's credentials or query
     location: str | None = None  # file://, s3:// or http(s)://; None for an upload
     version: str | None = None  # sha256:<hex>, an S3 VersionId, or <ETag>@<LastModified>
-    stamp: str | None = None  # the quick check: <size>:<mtime> of a file, or an ETag
+    stamp: str | None = None  # a cheap check for changes: a file's <size>:<mtime>, or an ETag
     stored: bool = False  # a copy lies in the store, under `input_key`
 
 
@@ -32,11 +32,12 @@ class JobDefinition(msgspec.Struct, frozen=True, omit_defaults=True):
     version: int
     spec: JobSpec
     source: Source
-    # Outbox kinds beyond `output` and `webhook`, each with what its deliverer needs.
+    # Outbox kinds beyond `output` and `webhook`, each with the data that its sender needs.
     replies: dict[str, Any] = {}
 
     @property
     def deliveries(self) -> list[str]:
+        """The kinds of delivery that are due when the job ends."""
         wanted = {"output": self.spec.output, "webhook": self.spec.webhook}
         return [kind for kind, value in wanted.items() if value] + list(self.replies)
 
@@ -48,7 +49,7 @@ class Delivery(msgspec.Struct, frozen=True):
 
 
 class JobInfo(msgspec.Struct, frozen=True, kw_only=True):
-    """Where a job stands. Safe to show to its tenant."""
+    """A job's current state. Safe to show to its tenant."""
 
     id: str
     status: Status
@@ -57,28 +58,31 @@ class JobInfo(msgspec.Struct, frozen=True, kw_only=True):
     batch: str | None = None
     priority: int
     input: Input
-    attempts: int  # how often a worker has taken it, less the hand-backs that cost nothing
+    attempts: int  # how often it was claimed, less the releases that cost no attempt
     progress: float  # 0 to 1
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
     worker: str | None = None
-    error: Error | None = None  # of a queued job: why it went back
+    error: Error | None = None  # of a queued job: why its last attempt was released
     deliveries: dict[str, Delivery] = {}
 
 
 class JobRecord(msgspec.Struct, frozen=True):
+    """All that the ledger holds about a job. It may contain credentials."""
+
     info: JobInfo
     definition: JobDefinition
     tenant: str
     number: int  # rises with each accepted job; the cursor of a listing
-    ending: int  # rises each time the job ends; a retry lets it end again
-    result_key: str | None
-    attempt: int = 0  # rises with every claim: the fence in a `Lease`
+    times_ended: int  # more than 1 after a retry. Redis stores it as `ending`.
+    result_key: str | None  # where the committed result lies in the store
+    attempt: int = 0  # rises with every claim: the fencing token of a `Lease`
 
     def blank_result(self) -> Result:
-        """All of the result that the ledger knows."""
-        info, spec = self.info, self.definition.spec
+        """A result with only the fields that the ledger knows."""
+        info = self.info
+        spec = self.definition.spec
         return Result(
             id=info.id,
             batch=info.batch,
@@ -105,7 +109,7 @@ def job_folder(job_id: str) -> str:
 
 
 def cache_pointer_key(job_id: str) -> str:
-    """Holds the key of the memory folder that the job used, so that deleting it can take both."""
+    """This file names the media cache folder that the job used, so that a delete removes both."""
     return f"{job_folder(job_id)}memory"
 
 

@@ -1,1 +1,1 @@
-"""Stores in a folder or on S3, and the pinning, listing and removal of what they hold."""
+"""One `Store` interface for a folder and for S3, and the inputs and results that it holds."""

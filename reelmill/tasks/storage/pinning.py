@@ -1,4 +1,4 @@
-"""Pins an input to the version that is there when its job is accepted."""
+"""Pinning: recording an input's version when its job is accepted, so that a change is noticed."""
 
 from __future__ import annotations
 
@@ -12,27 +12,23 @@ from reelmill.tasks.errors import InvalidSpec, Unavailable
 from reelmill.tasks.ledger.records import Source
 from reelmill.tasks.redaction import public_url
 from reelmill.tasks.spec import UPLOAD
+from reelmill.tasks.storage.entry import Entry
+from reelmill.tasks.storage.folder import file_fingerprint
 
 
 def is_path(address: str) -> bool:
-    on_the_web = address.lower().startswith(("http://", "https://"))
-    return not (on_the_web or address.startswith((UPLOAD, "s3://")))
+    """Whether an input's address is a local path, and not a URL, an S3 object or an upload."""
+    is_url = address.lower().startswith(("http://", "https://"))
+    return not (is_url or address.startswith((UPLOAD, "s3://")))
 
 
 def printable(path: str | os.PathLike[str]) -> str:
-    """A file name need not be UTF-8, but everything that we store is."""
+    """The path with its non-UTF-8 bytes escaped, since everything that we store is UTF-8."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def file_stamp(path: Path) -> str:
-    return stamp_of(path.stat())
-
-
-def stamp_of(status: os.stat_result) -> str:
-    return f"{status.st_size}:{status.st_mtime_ns}"
-
-
 def file_version(path: Path) -> str:
+    """The hash of the whole content."""
     with path.open("rb") as file:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
@@ -43,8 +39,8 @@ def pin_file(path: Path, max_bytes: int) -> Source:
     try:
         status = path.stat()
         if stat.S_ISREG(status.st_mode) and status.st_size <= max_bytes:
-            stamp = file_stamp(path)
-            return Source(printable(path), path.as_uri(), file_version(path), stamp)
+            fingerprint = file_fingerprint(status)
+            return Source(printable(path), path.as_uri(), file_version(path), fingerprint)
     except OSError:
         pass
     return Source(printable(path), path.as_uri())
@@ -52,7 +48,7 @@ def pin_file(path: Path, max_bytes: int) -> Source:
 
 def pin_object(url: str) -> Source:
     """An object that cannot be reached now stays unpinned, so an outage refuses no job."""
-    from reelmill.tasks.storage import s3
+    from reelmill.tasks.storage import s3  # boto3 is slow to import
 
     bucket, key = s3.split_url(url)
     try:
@@ -60,20 +56,27 @@ def pin_object(url: str) -> Source:
             head = s3.s3_client().head_object(Bucket=bucket, Key=key)
     except Unavailable:
         return Source(url, url)
-    if head.get("VersionId") not in (None, "null"):
-        return Source(url, url, head["VersionId"])
-    return Source(url, url, s3.unversioned(head["ETag"], head["LastModified"]), head["ETag"])
+    return pin_entry(url, s3.entry_of(key, head))
+
+
+def pin_entry(url: str, entry: Entry) -> Source:
+    """Pins an S3 object to what a listing or `stat` has reported, without another request."""
+    if entry.version_id:
+        return Source(url, url, entry.version_id)
+    return Source(url, url, entry.fingerprint, entry.etag)
 
 
 def pin_url(url: str) -> Source:
+    """An http(s) URL has no version: its job reads whatever is there."""
     return Source(public_url(url), url)
 
 
-class MeasuredStream:
-    """Hashes a stream as it is read, and refuses it past a limit."""
+class HashingStream:
+    """Hashes a stream as it is read, and raises `InvalidSpec` beyond `max_bytes`."""
 
     def __init__(self, stream: BinaryIO, max_bytes: int) -> None:
-        self._stream, self._max_bytes = stream, max_bytes
+        self._stream = stream
+        self._max_bytes = max_bytes
         self._hash = hashlib.sha256()
         self.size = 0
 

@@ -1,4 +1,4 @@
-"""Takes a forgotten job's data out of the store."""
+"""Removes the stored data of a job that was deleted or has expired."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from reelmill.tasks.storage.store import Store
 
 
 def remove_stored(ledger: Ledger, store: Store, job_id: str) -> None:
-    """Safe to repeat. A deleted job takes its recording's memory along; an expired one does not."""
-    memory = ledger.cache_folder_to_remove(job_id)
-    if memory == "":
+    """Safe to repeat. Deletion also removes the recording's media cache; expiry does not."""
+    cache_folder = ledger.cache_folder_to_remove(job_id)
+    if cache_folder == "":
         pointer = store.get(cache_pointer_key(job_id)) or b""
         if re.fullmatch(rb"memory/[0-9a-f]{32}/", pointer):
-            # The pointer is about to go, and a running attempt may yet add to that folder.
-            ledger.record_cache_folder(job_id, memory := pointer.decode())
-    if memory:
-        store.delete(memory)
+            # The pointer is removed below, but a running attempt may yet write to that folder.
+            cache_folder = pointer.decode()
+            ledger.record_cache_folder(job_id, cache_folder)
+    if cache_folder:
+        store.delete(cache_folder)
     store.delete(job_folder(job_id))

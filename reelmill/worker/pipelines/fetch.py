@@ -1,4 +1,4 @@
-"""Brings a job's input to a local file, and holds it to the version that was accepted."""
+"""Makes a job's input a local file, and checks that it is the version that was accepted."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import stat
 import threading
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
 
 import httpx
@@ -21,112 +22,130 @@ from reelmill.tasks.outbound import Outbound
 from reelmill.tasks.redaction import redact
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage import pinning
+from reelmill.tasks.storage.folder import file_fingerprint
 from reelmill.worker.pipelines.attempt import Attempt
 
-CHUNK = 1 << 20
+CHUNK_BYTES = 1 << 20
+_S3_REFUSAL_STATUSES = (301, 400, 403, 404, 405)
+_S3_TRANSIENT_CODES = ("ExpiredToken", "RequestTimeout")  # they come with those statuses too
+
+
+class _LocalInput(NamedTuple):
+    path: Path
+    content: str  # sha256:<hex>
+    fingerprint: str  # of the file at the time that `content` describes
 
 
 @contextlib.asynccontextmanager
 async def fetched(attempt: Attempt, settings: Settings, scratch: Path) -> AsyncIterator[None]:
-    """Sets the attempt's `path` and `content`, and checks on leaving that the file stayed put."""
-    fetch = _Fetch(attempt, settings, scratch / nonce())
-    try:
+    """Sets the attempt's `path` and `content`, and checks on leaving that the file is unchanged."""
+    with contextlib.closing(_Fetcher(attempt, settings, scratch / nonce())) as fetcher:
         with attempt.timing("fetch"):
-            if not fetch.is_at_hand():  # a hand-over to a thread costs more than this look
-                await asyncio.to_thread(fetch.run)
-        attempt.result.input.version = attempt.result.input.version or attempt.content
+            # One `stat` on the loop costs less than switching to a thread.
+            local = fetcher.unchanged_local_file() or await asyncio.to_thread(fetcher.fetch)
+        attempt.path = local.path
+        attempt.content = local.content
+        attempt.result.input.version = attempt.result.input.version or local.content
         try:
             yield
         except JobError:
-            await fetch.check_unchanged()  # a file that is being rewritten may look damaged
+            await fetcher.check_unchanged(local)  # a file that is being rewritten may look damaged
             raise
-        await fetch.check_unchanged()
-    finally:
-        fetch.abandoned.set()
-        if fetch.may_download:
-            fetch.download.unlink(missing_ok=True)
+        await fetcher.check_unchanged(local)
 
 
-class _Fetch:
-    def __init__(self, attempt: Attempt, settings: Settings, download: Path) -> None:
-        self._attempt, self._settings, self.download = attempt, settings, download
+class _Fetcher:
+    def __init__(self, attempt: Attempt, settings: Settings, download_path: Path) -> None:
+        self._attempt = attempt
+        self._settings = settings
+        self._download_path = download_path
         self._source: Source = attempt.record.definition.source
-        self.abandoned, self.may_download = threading.Event(), False
+        self._location = self._source.location or ""
+        self._read_in_place = self._location.startswith("file:") and not self._source.stored
+        self._closed = threading.Event()
 
-    def is_at_hand(self) -> bool:
-        """Whether the input is a local file that is as it was accepted. Then it needs no `run`."""
+    def unchanged_local_file(self) -> _LocalInput | None:
+        """The input, if it is a local file that still has its fingerprint and needs no `fetch`."""
         source = self._source
-        if source.stored or not source.version or not (source.location or "").startswith("file:"):
-            return False
-        path = _path_of(source.location or "")
-        with contextlib.suppress(OSError):
-            if pinning.stamp_of(status := path.stat()) == source.stamp:
-                self._check_size(status.st_size)
-                self._stamp = source.stamp
-                self._attempt.path, self._attempt.content = path, source.version
-                return True
-        return False
+        if self._read_in_place and source.version:
+            path = _path_of(self._location)
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                if (fingerprint := file_fingerprint(status)) == source.stamp:
+                    self._check_size(status.st_size)
+                    return _LocalInput(path, source.version, fingerprint)
+        return None
 
-    def run(self) -> None:
-        attempt, source = self._attempt, self._source
+    def fetch(self) -> _LocalInput:
+        """Blocks. It may outlast a stopped job, and then removes its own download."""
         try:
-            if not (source.location or "").startswith("file:") or source.stored:
-                self.may_download = True
-                with contextlib.suppress(OSError):  # a cleaner of old files may have taken it
-                    self.download.parent.mkdir(parents=True, exist_ok=True)
-            stored = source.stored and attempt.store.as_file(input_key(attempt.id), self.download)
-            if stored:
-                self._open_file(stored)
-            elif source.location is None:
-                raise JobError(
-                    "not_found",
-                    "The upload is not in this worker's store. "
-                    "REELMILL_STORE must name the same place for producers and workers.",
-                )
-            elif source.location.startswith("file:"):
-                self._open_file(_path_of(source.location))
-            elif source.location.startswith("s3:"):
-                self._get_object(source.location)
-            else:
-                self._get_url(source.location)
+            if not self._read_in_place:
+                with contextlib.suppress(OSError):  # a cleaner of old files may have removed it
+                    self._download_path.parent.mkdir(parents=True, exist_ok=True)
+            return self._fetch_from_source()
         finally:
-            if self.abandoned.is_set():
-                self.download.unlink(missing_ok=True)
+            if self._closed.is_set():
+                self._download_path.unlink(missing_ok=True)
 
-    async def check_unchanged(self) -> None:
-        path = self._attempt.path
+    async def check_unchanged(self, local: _LocalInput) -> None:
         with contextlib.suppress(FileNotFoundError):
-            if pinning.file_stamp(path) == self._stamp:
+            if file_fingerprint(local.path.stat()) == local.fingerprint:
                 return
-            if await asyncio.to_thread(pinning.file_version, path) == self._attempt.content:
+            if await asyncio.to_thread(pinning.file_version, local.path) == local.content:
                 return
-        raise self._changed()
+        raise self._input_changed()
 
-    def _open_file(self, path: Path) -> None:
+    def close(self) -> None:
+        """Stop the download if it is running, and remove it."""
+        self._closed.set()
+        if not self._read_in_place:
+            self._download_path.unlink(missing_ok=True)
+
+    def _fetch_from_source(self) -> _LocalInput:
+        if self._source.stored:
+            key = input_key(self._attempt.id)
+            if path := self._attempt.store.as_file(key, self._download_path):
+                return self._verify_file(path)
+        if not self._location:
+            raise JobError(
+                "not_found",
+                "The upload is not in this worker's store. "
+                "REELMILL_STORE must name the same place for producers and workers.",
+            )
+        if self._location.startswith("file:"):
+            return self._verify_file(_path_of(self._location))
+        if self._location.startswith("s3:"):
+            return self._download_object(self._location)
+        return self._download_url(self._location)
+
+    def _verify_file(self, path: Path) -> _LocalInput:
+        """Hashes the file only if its owner may have changed it."""
         source = self._source
         try:
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
                 raise JobError("unreadable_media", f"{source.uri} is not a regular file.")
             self._check_size(status.st_size)
-            ours = path == self.download or source.location is None
-            self._stamp = pinning.stamp_of(status)
-            trusted = source.version and (ours or self._stamp == source.stamp)
-            content = source.version if trusted else pinning.file_version(path)
+            fingerprint = file_fingerprint(status)
+            is_our_copy = path == self._download_path or source.location is None
+            if source.version and (is_our_copy or fingerprint == source.stamp):
+                return _LocalInput(path, source.version, fingerprint)
+            content = pinning.file_version(path)
         except (FileNotFoundError, NotADirectoryError):
             raise JobError("not_found", f"There is no file {source.uri}.") from None
         except OSError as error:
             raise JobError("unreadable_media", f"{source.uri}: {error.strerror}.") from None
         if source.version not in (None, content):
-            raise self._changed()
-        self._attempt.path, self._attempt.content = path, str(content)
+            raise self._input_changed()
+        return _LocalInput(path, content, fingerprint)
 
-    def _get_object(self, url: str) -> None:
+    def _download_object(self, url: str) -> _LocalInput:
         from botocore.exceptions import ClientError, NoCredentialsError, ParamValidationError
 
-        from reelmill.tasks.storage import s3
+        from reelmill.tasks.storage import s3  # boto3 is slow to import
 
-        source, (bucket, key) = self._source, s3.split_url(url)
+        source = self._source
+        bucket, key = s3.split_url(url)
         pin = {"IfMatch": source.stamp} if source.stamp else {"VersionId": source.version}
         with s3.s3_errors(url):
             try:
@@ -140,48 +159,49 @@ class _Fetch:
             except ParamValidationError:
                 raise JobError("not_found", f"{url} is not a valid S3 address.") from None
             except ClientError as error:
-                status, code = s3.status_of(error), error.response.get("Error", {}).get("Code")
+                status = s3.status_of(error)
+                code = s3.error_code(error)
                 if status == 412 or code == "NoSuchVersion":
-                    raise self._changed() from None
-                if status in (301, 400, 403, 404, 405) and code not in (
-                    "ExpiredToken",
-                    "RequestTimeout",
-                ):
+                    raise self._input_changed() from None
+                if status in _S3_REFUSAL_STATUSES and code not in _S3_TRANSIENT_CODES:
                     raise JobError("not_found", f"{url} cannot be read: {code}.") from None
                 raise
             with contextlib.closing(reply["Body"]) as body:
                 self._check_size(reply["ContentLength"])
-                self._save(body.iter_chunks(CHUNK))
+                return self._save(body.iter_chunks(CHUNK_BYTES))
 
-    def _get_url(self, url: str) -> None:
-        uri = self._source.uri
+    def _download_url(self, url: str) -> _LocalInput:
+        public_url = self._source.uri
         try:
             with Outbound(self._settings.allowed_networks).request("GET", url) as response:
                 if (status := response.status_code) != 200:
-                    fault = TransientError if status >= 500 or status in (408, 429) else JobError
-                    raise fault("not_found", f"{uri} answered with status {status}.")
+                    is_transient = status >= 500 or status in (408, 429)
+                    error_type = TransientError if is_transient else JobError
+                    raise error_type("not_found", f"{public_url} answered with status {status}.")
                 length = response.headers.get("content-length", "")
                 self._check_size(int(length) if length.isdecimal() else 0)
-                self._save(response.iter_bytes(CHUNK))
+                return self._save(response.iter_bytes(CHUNK_BYTES))
         except httpx.HTTPError as error:
             raise TransientError(
-                "not_found", f"{uri} could not be fetched: {redact(str(error))}"
+                "not_found", f"{public_url} could not be fetched: {redact(str(error))}"
             ) from None
 
-    def _save(self, chunks: Iterable[bytes]) -> None:
-        content, size = hashlib.sha256(), 0
+    def _save(self, chunks: Iterable[bytes]) -> _LocalInput:
+        content_hash = hashlib.sha256()
+        size = 0
         try:
-            with self.download.open("wb") as file:
+            with self._download_path.open("wb") as file:
                 for chunk in chunks:
-                    if self.abandoned.is_set():
+                    if self._closed.is_set():
                         raise Unavailable("the job was stopped")
-                    self._check_size(size := size + len(chunk))
-                    content.update(chunk)
+                    size += len(chunk)
+                    self._check_size(size)
+                    content_hash.update(chunk)
                     file.write(chunk)
-            self._stamp = pinning.file_stamp(self.download)
+            fingerprint = file_fingerprint(self._download_path.stat())
         except OSError as error:
             raise Unavailable(f"the download could not be saved: {error.strerror}") from error
-        self._attempt.path, self._attempt.content = self.download, f"sha256:{content.hexdigest()}"
+        return _LocalInput(self._download_path, f"sha256:{content_hash.hexdigest()}", fingerprint)
 
     def _check_size(self, size: int) -> None:
         if size > (limit := self._settings.max_input_bytes):
@@ -189,9 +209,9 @@ class _Fetch:
                 "too_large", f"The input has at least {size} bytes; the limit is {limit}."
             )
 
-    def _changed(self) -> JobError:
+    def _input_changed(self) -> JobError:
         return JobError("input_changed", f"{self._source.uri} changed after the job was accepted.")
 
 
-def _path_of(url: str) -> Path:
-    return Path(os.fsdecode(unquote_to_bytes(urlsplit(url).path)))
+def _path_of(file_url: str) -> Path:
+    return Path(os.fsdecode(unquote_to_bytes(urlsplit(file_url).path)))

@@ -1,7 +1,8 @@
-"""What is known about a recording whatever the question: its transcript and pruned embeddings.
+"""The media cache: a recording's transcript and pruned embeddings, reused by later questions.
 
-It lies in the store under memory/<tenant and content>/<model and options>/, so every worker has
-it and no other tenant does. The store's listing is its only index.
+Settings and stored keys call it "memory". It lies in the store under
+memory/<tenant and content>/<model and options>/, so all workers share it and tenants do not.
+The store's listing is its only index.
 """
 
 from __future__ import annotations
@@ -22,41 +23,46 @@ from reelmill.worker.stored_items import ITEM_VERSION, ItemStore, digest
 T = TypeVar("T")
 
 ROOT = "memory/"
-SWEEP_SECONDS = 600.0
+SWEEP_SECONDS = 600.0  # between evictions, unless the cache is known to be over its size
 
 
 class MediaCache:
+    """All recordings' caches, within `memory_bytes` and `memory_seconds`."""
+
     def __init__(self, settings: Settings, store: Store) -> None:
-        self.store, self.cap, self._seconds = store, settings.memory_bytes, settings.memory_seconds
+        self.store = store
+        self.max_bytes = settings.memory_bytes  # 0 turns the cache off
+        self.size = 0  # bytes at the last sweep, plus what this worker has added since
+        self._max_idle_seconds = settings.memory_seconds
         self._namespace = settings.namespace
         self._swept_at = -float("inf")
-        self.size = 0  # as of the last sweep, and what this worker has added since
 
     async def of(self, attempt: Attempt) -> RecordingCache:
+        """The cache of this attempt's input, which must have been fetched."""
         folder = f"{ROOT}{digest(self._namespace, attempt.record.tenant, attempt.content)}/"
-        if self.cap:
+        if self.max_bytes:
             with contextlib.suppress(Unavailable):
                 await asyncio.to_thread(self._mark_used, attempt.id, folder)
         return RecordingCache(self, folder)
 
-    def sweep_if_due(self) -> bool:
-        overdue = time.monotonic() - self._swept_at > min(SWEEP_SECONDS, self._seconds / 2)
-        if overdue or self.size > self.cap:
+    def sweep_if_due(self) -> None:
+        interval = min(SWEEP_SECONDS, self._max_idle_seconds / 2)
+        if time.monotonic() - self._swept_at > interval or self.size > self.max_bytes:
             self.sweep()
-        return False
 
     def sweep(self) -> None:
-        """Forget what has expired, and then the longest unused until the rest fits the cap."""
+        """Evict what has expired, and then the least recently used until the rest fits."""
         self._swept_at = time.monotonic()
         sizes: collections.Counter[str] = collections.Counter()
-        used: dict[str, float] = collections.defaultdict(float)
+        last_used: dict[str, float] = collections.defaultdict(float)
         for entry in self.store.entries(ROOT):
             folder = f"{ROOT}{entry.key.split('/')[1]}/"
             sizes[folder] += entry.size
-            used[folder] = max(used[folder], entry.modified)
+            last_used[folder] = max(last_used[folder], entry.modified)
         self.size = sizes.total()
-        for folder in sorted(used, key=used.__getitem__):
-            if self.size > self.cap or used[folder] < time.time() - self._seconds:
+        for folder in sorted(last_used, key=last_used.__getitem__):
+            expired = last_used[folder] < time.time() - self._max_idle_seconds
+            if expired or self.size > self.max_bytes:
                 self.store.delete(folder)
                 self.size -= sizes[folder]
 
@@ -66,19 +72,25 @@ class MediaCache:
 
 
 class RecordingCache:
-    """One recording's memory. `facts` are all that an item depends on besides the content."""
+    """One recording's items. `cache_key` lists all that an item depends on besides the content."""
 
     def __init__(self, cache: MediaCache, folder: str) -> None:
-        self._cache, self._items = cache, ItemStore(cache.store, folder)
-        self._added = 0
+        self._cache = cache
+        self._items = ItemStore(cache.store, folder)
+        self._added_bytes = 0
 
-    async def get(self, facts: list[Any], name: str, kind: type[T]) -> T | None:
-        if not self._cache.cap:
+    async def get(self, cache_key: list[Any], name: str, kind: type[T]) -> T | None:
+        if not self._cache.max_bytes:
             return None
-        return await self._items.get(f"{digest(ITEM_VERSION, facts)}/{name}", kind)
+        return await self._items.get(_item_name(cache_key, name), kind)
 
-    async def put(self, facts: list[Any], name: str, item: Any) -> None:
-        if self._added < self._cache.cap:
-            added = await self._items.put(f"{digest(ITEM_VERSION, facts)}/{name}", item)
-            self._added += added
-            self._cache.size += added
+    async def put(self, cache_key: list[Any], name: str, item: Any) -> None:
+        """Stores nothing more once this recording alone has filled the cache."""
+        if self._added_bytes < self._cache.max_bytes:
+            size = await self._items.put(_item_name(cache_key, name), item)
+            self._added_bytes += size
+            self._cache.size += size
+
+
+def _item_name(cache_key: list[Any], name: str) -> str:
+    return f"{digest(ITEM_VERSION, cache_key)}/{name}"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def scratch_folder(home: Path) -> Iterator[Path]:
-    """A living worker holds a lock on its folder, which the system frees however it ends."""
+    """A running worker holds a lock on its folder, which the system releases however it exits."""
     root = home / "scratch"
     root.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:

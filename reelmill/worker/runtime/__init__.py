@@ -1,1 +1,4 @@
-"""What runs jobs: the Celery app, claiming, leases and housekeeping."""
+"""Everything around the pipeline: taking jobs from Redis, and recording how they end.
+
+Start at job_runner.py, which claims a job, runs it, and stores and commits its result.
+"""

@@ -1,4 +1,8 @@
-"""The chores that every worker shares: reaping, deliveries, expiry and the fleet's figures."""
+"""The periodic work that all workers share.
+
+They requeue the jobs of dead workers, make deliveries, remove expired jobs, evict from the media
+cache, and send their heartbeats.
+"""
 
 from __future__ import annotations
 
@@ -19,55 +23,59 @@ log = logging.getLogger(__name__)
 
 
 class Housekeeping:
-    """Each chore has its own thread, so that a slow store never delays reaping."""
+    """Each periodic task has its own thread, so that a slow store never delays reaping."""
 
     def __init__(
         self, ledger: Ledger, store: Store, cache: MediaCache, reporter: WorkerReporter
     ) -> None:
+        self._ledger = ledger
+        self._store = store
+        self._cache = cache
         self._reporter = reporter
-        self._ledger, self._store, self._cache = ledger, store, cache
         self._outbox_dispatcher = OutboxDispatcher(ledger, store)
         self._closed = threading.Event()
 
     def start(self) -> None:
         settings = self._ledger.settings
-        chores: dict[str, tuple[float, Callable[[], bool]]] = {
-            "reap": (
-                min(settings.lease_seconds / 4, 0.5),
-                lambda: self._ledger.reap() >= SCRIPT_BATCH_SIZE,
-            ),
-            "deliver": (0.2, lambda: self._outbox_dispatcher.deliver_due() > 0),
-            "expire": (min(settings.keep_seconds / 2, 5), self._expire),
-            "forget": (1, self._cache.sweep_if_due),
-            "report": (self._reporter.pause, self._reporter.report),
-        }
-        for name, (pause, chore) in chores.items():
-            threading.Thread(
-                target=self._repeat, args=(pause, chore), name=name, daemon=True
-            ).start()
+        self._every(min(settings.lease_seconds / 4, 0.5), self._reap)
+        self._every(0.2, self._deliver)
+        self._every(min(settings.keep_seconds / 2, 5), self._expire)
+        self._every(1, self._cache.sweep_if_due)
+        self._every(self._reporter.interval, self._reporter.report)
 
     def close(self) -> None:
         self._closed.set()
         self._outbox_dispatcher.close()
-        with contextlib.suppress(Unavailable):  # its presence then runs out
+        with contextlib.suppress(Unavailable):  # then its heartbeat times out instead
             self._reporter.leave()
 
+    def _reap(self) -> bool:
+        return self._ledger.reap() >= SCRIPT_BATCH_SIZE
+
+    def _deliver(self) -> bool:
+        return self._outbox_dispatcher.deliver_due() > 0
+
     def _expire(self) -> bool:
+        """Remove old records, and then the stored data of every job that has none."""
         expired = self._ledger.expire()
-        garbage = self._ledger.due_garbage(hold=60)
+        garbage = self._ledger.due_garbage(hold_seconds=60)
         for job_id in garbage:
             remove_stored(self._ledger, self._store, job_id)
             self._ledger.clear_garbage(job_id)
         return max(expired, len(garbage)) >= SCRIPT_BATCH_SIZE
 
-    def _repeat(self, pause: float, chore: Callable[[], bool]) -> None:
-        """A chore gives True when more of it is waiting."""
-        more = True
-        while not self._closed.wait(0 if more else pause):
-            more = False
-            try:
-                more = chore()
-            except Unavailable as error:
-                log.debug("housekeeping.delayed", extra={"reason": error})
-            except Exception:
-                log.exception("housekeeping.failed")
+    def _every(self, seconds: float, step: Callable[[], bool | None]) -> None:
+        """Repeat `step` on a new thread. It returns True to be called again without a pause."""
+
+        def repeat() -> None:
+            more: bool | None = True
+            while not self._closed.wait(0 if more else seconds):
+                more = False
+                try:
+                    more = step()
+                except Unavailable as error:
+                    log.debug("housekeeping.delayed", extra={"reason": error})
+                except Exception:
+                    log.exception("housekeeping.failed")
+
+        threading.Thread(target=repeat, name=step.__name__.lstrip("_"), daemon=True).start()

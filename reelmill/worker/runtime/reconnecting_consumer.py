@@ -1,4 +1,4 @@
-"""Celery's consumer, made to come back as soon as Redis does."""
+"""Celery's consumer, changed to reconnect as soon as Redis is back."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 from kombu import Connection
 
-from reelmill.worker.runtime.prefetch import prefetch_messages
+from reelmill.tasks.ledger.connection import RECONNECT_SECONDS
+from reelmill.worker.runtime.message_prefetch import prefetch_messages
 
 log = logging.getLogger(__name__)
 
-PAUSE_SECONDS = 0.2
 TRIES_BETWEEN_WARNINGS = 300
 
 
@@ -22,8 +22,8 @@ class ReconnectingConsumer(Consumer):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         # Workers have nothing to tell each other, and mingling takes a second at each connection.
-        quiet = {"without_mingle": True, "without_gossip": True}
-        super().__init__(*arguments, **options | quiet)
+        no_peers = {"without_mingle": True, "without_gossip": True}
+        super().__init__(*arguments, **options | no_peers)
 
     def connect(self) -> Connection:
         connection = super().connect()
@@ -40,7 +40,7 @@ class ReconnectingConsumer(Consumer):
             tries += 1
 
         conn.ensure_connection(
-            warn, interval_start=PAUSE_SECONDS, interval_step=0, callback=maybe_shutdown
+            warn, interval_start=RECONNECT_SECONDS, interval_step=0, callback=maybe_shutdown
         )
         self.first_connection_attempt = False
         return conn

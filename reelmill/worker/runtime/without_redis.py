@@ -1,8 +1,9 @@
-"""The same pipeline in the caller's own process, for `reelmill run` on a machine without Redis."""
+"""Runs the pipeline in the caller's process, for `reelmill run` on a machine without Redis."""
 
 from __future__ import annotations
 
 import asyncio
+import itertools
 import logging
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
@@ -18,6 +19,7 @@ from reelmill.tasks.ledger.records import (
     JobDefinition,
     JobInfo,
     JobRecord,
+    Source,
     job_folder,
     new_id,
 )
@@ -29,29 +31,34 @@ from reelmill.tasks.storage import pinning
 from reelmill.tasks.storage.store import open_store
 from reelmill.worker.pipelines.attempt import Attempt
 from reelmill.worker.pipelines.pipeline import Pipeline
+from reelmill.worker.runtime.job_runner import log_as_internal_error
 
 
 def run_without_redis(
-    settings: Settings, submissions: list[Submission], show: Callable[[str, float], None]
+    settings: Settings,
+    submissions: list[Submission],
+    show_progress: Callable[[str, float], None],
 ) -> Iterator[tuple[int, Result]]:
-    """Each result with its job's position. There is no ledger, so a job gets one attempt."""
+    """Yields each job's position and result as it ends. With no ledger, a job gets one attempt."""
     if any(submission.spec.webhook for submission in submissions):
         raise InvalidSpec("webhook: needs the queue, so install redis-server", "webhook")
     configure_logging(logging.WARNING)
-    store, keys, batch = open_store(settings.store_url), set[str](), new_id()
-    attempts = [Attempt(_record(each, batch, keys, settings), store) for each in submissions]
+    store = open_store(settings.store_url)
+    attempts = [Attempt(record, store) for record in _records(submissions, settings)]
     with asyncio.Runner() as runner:
         pipeline = runner.run(Pipeline.open(settings, store, set(settings.tasks.split(",")), None))
-        room = asyncio.Semaphore(settings.concurrency or pipeline.models.hardware.jobs)
-        start = runner.get_loop().create_task
-        running = {start(_run(pipeline, attempt, room)): at for at, attempt in enumerate(attempts)}
+        job_slots = asyncio.Semaphore(settings.concurrency or pipeline.models.hardware.jobs)
+        running = {
+            runner.get_loop().create_task(_run_job(pipeline, attempt, job_slots)): position
+            for position, attempt in enumerate(attempts)
+        }
         try:
             while running:
                 done, _ = runner.run(asyncio.wait(running, timeout=0.5))
                 yield from ((running.pop(task), task.result()) for task in done)
                 finished = len(attempts) - len(running)
-                progress = finished + sum(attempts[at].progress for at in running.values())
-                show(f"{finished} of {len(attempts)} done", progress)
+                partial = sum(attempts[position].progress for position in running.values())
+                show_progress(f"{finished} of {len(attempts)} done", finished + partial)
         finally:
             for task in running:
                 task.cancel()
@@ -59,41 +66,71 @@ def run_without_redis(
             pipeline.cache.sweep()
 
 
-async def _run(pipeline: Pipeline, attempt: Attempt, room: asyncio.Semaphore) -> Result:
+async def _run_job(pipeline: Pipeline, attempt: Attempt, job_slots: asyncio.Semaphore) -> Result:
     result = attempt.result
-    async with room:
+    async with job_slots:
         try:
             await pipeline.run(attempt)
             result.finished_at = datetime.now(UTC)
             if attempt.spec.output:
                 await asyncio.to_thread(copy_to_output, result, attempt.spec.output)
             await asyncio.to_thread(attempt.store.delete, job_folder(attempt.id))
-        except (TransientError, Unavailable) as error:
-            result.status, result.finished_at = Status.FAILED.value, datetime.now(UTC)
-            result.error = Error(getattr(error, "code", "unavailable"), str(error))
+        except Exception as error:
+            result.status = Status.FAILED.value
+            result.finished_at = datetime.now(UTC)
+            result.error = _as_job_error(error)
     return result
 
 
-def _record(submission: Submission, batch: str, keys: set[str], settings: Settings) -> JobRecord:
-    spec, address = submission.spec, str(submission.content)
+def _as_job_error(error: Exception) -> Error:
+    if isinstance(error, Unavailable):
+        return Error("unavailable", str(error))
+    known = error if isinstance(error, TransientError) else log_as_internal_error(error)
+    return Error(known.code, known.message)
+
+
+def _records(submissions: list[Submission], settings: Settings) -> Iterator[JobRecord]:
+    """The records that the ledger would hold for one batch, just after each job was claimed."""
+    batch = new_id()
+    used_keys: set[str] = set()
+    for position, submission in enumerate(submissions):
+        spec = submission.spec
+        source, stem = _pin(str(submission.content), settings)
+        key = _unused_key(spec.key or stem or f"sample_{position}", used_keys)
+        used_keys.add(key)
+        info = JobInfo(
+            id=new_id(),
+            status=Status.RUNNING,
+            task=spec.resolved_task,
+            key=key,
+            batch=batch,
+            priority=spec.priority,
+            input=Input(source.uri, source.version),
+            attempts=1,
+            progress=0,
+            created_at=datetime.now(UTC),
+        )
+        yield JobRecord(
+            info,
+            JobDefinition(LEDGER_VERSION, spec, source),
+            DEFAULT_TENANT,
+            number=position + 1,
+            times_ended=0,
+            result_key=None,
+            attempt=1,
+        )
+
+
+def _pin(address: str, settings: Settings) -> tuple[Source, str]:
+    """The pinned input, and its file name without the extension."""
     if pinning.is_path(address):
         source = pinning.pin_file(Path(address), settings.max_input_bytes)
-        name = source.uri
-    else:
-        source = (
-            pinning.pin_object(address) if address.startswith("s3:") else pinning.pin_url(address)
-        )
-        name = unquote(urlsplit(source.uri).path)
-    key = stem = spec.key or stem_of(name) or f"sample_{len(keys)}"
-    repeats = 0
-    while key in keys:
-        key = f"{stem}_{(repeats := repeats + 1)}"
-    keys.add(key)
-    info = JobInfo(
-        id=new_id(), status=Status.RUNNING, task=spec.resolved_task, key=key, batch=batch,
-        priority=spec.priority, input=Input(source.uri, source.version), attempts=1, progress=0,
-        created_at=datetime.now(UTC),
-    )  # fmt: skip
-    return JobRecord(
-        info, JobDefinition(LEDGER_VERSION, spec, source), DEFAULT_TENANT, len(keys), 0, None, 1
-    )
+        return source, stem_of(source.uri)
+    source = pinning.pin_object(address) if address.startswith("s3:") else pinning.pin_url(address)
+    return source, stem_of(unquote(urlsplit(source.uri).path))
+
+
+def _unused_key(stem: str, used_keys: set[str]) -> str:
+    """Numbers a repeated result key, as lua/accept.lua does."""
+    numbered = (f"{stem}_{number}" for number in itertools.count(1))
+    return next(key for key in itertools.chain([stem], numbered) if key not in used_keys)

@@ -46,11 +46,11 @@ class History(stateful.RuleBasedStateMachine):
     def end(self, job, status):
         job.status, job.undelivered, job.kept_since = status, job.delivers, self.now
 
-    def take_back(self, job, costly):
-        job.failures += costly
-        job.free += not costly
+    def take_back(self, job, costs_attempt):
+        job.failures += costs_attempt
+        job.free += not costs_attempt
         job.status = "queued"
-        if costly and job.failures >= ATTEMPTS:
+        if costs_attempt and job.failures >= ATTEMPTS:
             self.end(job, "failed")
 
     def holder(self, lease):
@@ -125,12 +125,16 @@ class History(stateful.RuleBasedStateMachine):
         for _ in range(times):
             assert self.ledger.finish(lease, key, Error("bad", "Bad.") if fails else None) == stands
 
-    @stateful.rule(which=ANY, delay=st.sampled_from([0, 5]), costly=st.booleans(), times=TWICE)
-    def release(self, which, delay, costly, times):
+    @stateful.rule(
+        which=ANY, delay=st.sampled_from([0, 5]), costs_attempt=st.booleans(), times=TWICE
+    )
+    def release(self, which, delay, costs_attempt, times):
         if job := self.holder(lease := _pick(self.leases, which)):
-            self.take_back(job, costly)
+            self.take_back(job, costs_attempt)
         for _ in range(times):
-            self.ledger.release(lease, delay, JobError("fault", "A fault."), costly=costly)
+            self.ledger.release(
+                lease, delay, JobError("fault", "A fault."), costs_attempt=costs_attempt
+            )
 
     @stateful.rule(seconds=st.sampled_from([0, 6, LEASE, KEEP]))
     def wait_and_sweep(self, seconds):
@@ -140,7 +144,7 @@ class History(stateful.RuleBasedStateMachine):
         self.ledger.expire()
         for job_id, job in list(self.jobs.items()):
             if job.status == "running" and job.lease_ends <= self.now:
-                self.take_back(job, costly=True)
+                self.take_back(job, costs_attempt=True)
             if job.status not in OPEN and not job.undelivered and job.kept_since <= self.now - KEEP:
                 del self.jobs[job_id]
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from reelmill.tasks.errors import JobError, JobNotFound, QueueFull, Unavailable
-from reelmill.tasks.ledger.ledger import Ending, Lease, Ledger
+from reelmill.tasks.ledger.ledger import Completion, Lease, Ledger
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.result import Error
 from tests.servers import Redis
@@ -71,7 +71,7 @@ def test_cancel_and_finish_leave_exactly_one_ending(ledger):
         job_id = accept(ledger)
         expected = ("succeeded", "r", 1) if race(start(ledger)) else ("cancelled", None, 1)
         (record,) = ledger.records([job_id])
-        assert (record.info.status, record.result_key, record.ending) == expected
+        assert (record.info.status, record.result_key, record.times_ended) == expected
 
 
 def test_a_worker_that_wakes_late_changes_nothing(ledger):
@@ -80,7 +80,7 @@ def test_a_worker_that_wakes_late_changes_nothing(ledger):
     current = start(ledger)
     before = ledger.records([job_id])
     assert ledger.renew_leases({late: 0.9}) == [late]
-    ledger.release(late, costly=True)
+    ledger.release(late, costs_attempt=True)
     assert not ledger.finish(late, "late")
     assert ledger.records([job_id]) == before
     assert ledger.finish(current, "current")
@@ -149,7 +149,7 @@ def test_a_late_retry_or_settle_cannot_undo_a_later_ending(ledger):
     ledger.retry(first)
     ledger.record_delivery(first, "ours", "delivered")
     (second,) = ledger.due_deliveries("ours", 60, 10)
-    assert (second.ending, second.info.deliveries["ours"].status) == (2, "pending")
+    assert (second.times_ended, second.info.deliveries["ours"].status) == (2, "pending")
 
 
 def test_a_postponed_delivery_keeps_its_count_and_its_error(ledger):
@@ -207,7 +207,7 @@ def test_each_job_in_one_call_gets_its_own_answer(ledger):
     claimed = [record and record.info.id for record in ledger.claim_many(claims, "worker")]
     assert claimed == [first, None, None, None, None, last]
     error = Error("no_audio", "Still/leer ü.")
-    endings = [Ending(Lease(first, 2), "a", None), Ending(Lease(last, 1), "b", error)]
+    endings = [Completion(Lease(first, 2), "a", None), Completion(Lease(last, 1), "b", error)]
     assert ledger.finish_many(endings) == [False, True]
     assert ledger.statuses([first, newer, last]) == ["running", "queued", "failed"]
 
@@ -219,7 +219,7 @@ def test_a_full_redis_refuses_new_jobs_but_lets_the_others_end(settings, tmp_pat
         ledger.redis.config_set("maxmemory", 1)
         with pytest.raises(Unavailable):
             accept(ledger)
-        ledger.release(start(ledger), why=JobError("unavailable", "S3 is down."))
+        ledger.release(start(ledger), error=JobError("unavailable", "S3 is down."))
         lease = start(ledger)
         assert ledger.renew_leases({lease: 0.5}) == []
         assert ledger.finish(lease, "result")

@@ -1,0 +1,113 @@
+"""A worker's start, drain and shutdown. It creates the other parts and the threads they run on."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import functools
+import logging
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from reelmill.tasks.ledger.fleet import WorkerReporter
+from reelmill.tasks.ledger.ledger import Ledger
+from reelmill.tasks.settings import Settings
+from reelmill.tasks.storage.store import open_store
+from reelmill.worker.hardware import Hardware
+from reelmill.worker.pipelines.pipeline import ModelLoader, Pipeline
+from reelmill.worker.runtime.async_ledger import AsyncLedger
+from reelmill.worker.runtime.drain import Drain
+from reelmill.worker.runtime.housekeeping import Housekeeping
+from reelmill.worker.runtime.job_runner import JobRunner
+from reelmill.worker.runtime.lease_renewer import LeaseRenewer
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class WorkerLifecycle:
+    """Celery's threads call its methods. All jobs run on one asyncio loop, on its own thread."""
+
+    def __init__(self, settings: Settings, name: str, request_exit: Callable[[], None]) -> None:
+        self._settings = settings
+        self._request_exit = request_exit
+        self._store = open_store(settings.store_url)
+        self._drain = Drain()
+        self._ledger = Ledger(settings)
+        self._async_ledger = AsyncLedger(self._ledger, name, self._drain)
+        self._leases = LeaseRenewer(self._ledger, self._drain)
+        self._reporter = WorkerReporter(self._ledger, name, self._count_running)
+        self._runner: JobRunner | None = None
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(ThreadPoolExecutor(64, "blocking"))
+        self.fatal_error: str | None = None  # why the process must exit with a non-zero status
+
+    def start(self, tasks: set[str], load_models: ModelLoader | None) -> Hardware:
+        """Returns once the models are loaded."""
+        threading.Thread(target=self._loop.run_forever, name="jobs", daemon=True).start()
+        self._redis_check = asyncio.run_coroutine_threadsafe(self._check_redis(), self._loop)
+        pipeline = self._on_loop(Pipeline.open(self._settings, self._store, tasks, load_models))
+        self._pipeline = pipeline
+        self._runner = JobRunner(
+            self._async_ledger,
+            self._store,
+            pipeline,
+            self._leases,
+            self._reporter,
+            self._drain,
+            self._on_engine_death,
+        )
+        models = pipeline.models
+        self._reporter.join(tasks, models.defaults, models.hardware.device, models.choices)
+        self._housekeeping = Housekeeping(self._ledger, self._store, pipeline.cache, self._reporter)
+        self._leases.start()
+        self._housekeeping.start()
+        self._engine_monitor = asyncio.run_coroutine_threadsafe(self._monitor_engines(), self._loop)
+        return models.hardware
+
+    def run_job(self, job_id: str) -> None:
+        """Blocks the calling thread until the attempt has ended."""
+        assert self._runner
+        self._on_loop(self._runner.run(job_id))
+
+    def drain(self, seconds: float | None = None) -> None:
+        """Take no more jobs. Those still running after `seconds` are released."""
+        seconds = self._settings.drain_seconds if seconds is None else seconds
+        if not self._drain.started:  # logged from the loop, because a signal handler must not write
+            extra = {"jobs": self._count_running(), "seconds": seconds}
+            log_draining = functools.partial(log.info, "worker.draining", extra=extra)
+            self._loop.call_soon_threadsafe(log_draining, context=contextvars.Context())
+        self._drain.start(seconds)
+
+    def close(self) -> None:
+        self._engine_monitor.cancel()
+        self._redis_check.cancel()
+        self._housekeeping.close()
+        self._leases.close()
+        self._on_loop(self._pipeline.close())
+
+    def _count_running(self) -> int:
+        return len(self._runner.running) if self._runner else 0
+
+    async def _check_redis(self) -> None:
+        """Warns as soon as Redis answers, which may be long after the start."""
+        for risk in await self._async_ledger.durability_risks() or []:
+            log.warning("redis.not_durable", extra={"risk": risk})
+
+    async def _monitor_engines(self) -> None:
+        """Notices an engine that dies while no job is using it."""
+        while not self._pipeline.models.dead:
+            await asyncio.sleep(0.5)
+        self._on_engine_death("The engine died.")
+
+    def _on_engine_death(self, reason: str) -> None:
+        if not self.fatal_error:
+            self.fatal_error = f"{reason} The worker has handed back its jobs."
+            log.error("worker.engine_died")
+            self.drain(1)  # time for the jobs that were in the engine to fail, and lose an attempt
+            self._request_exit()
+
+    def _on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
