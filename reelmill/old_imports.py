@@ -1,6 +1,6 @@
 """Keeps the import paths of earlier releases working.
 
-Importing an old path gives a module that holds everything in the new one, plus the old names of
+Importing an old path returns a module that holds everything in the new one, plus the old names of
 what was renamed. Nothing is loaded until then.
 """
 

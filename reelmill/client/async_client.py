@@ -7,15 +7,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 from asyncio import to_thread
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from typing import Any, Self
 
-from reelmill.client.polling import pauses, poll_results, succeeded
+from reelmill.client.polling import WHILE_QUEUE_FULL, poll_results, require_success
 from reelmill.client.submission import Submission
-from reelmill.client.sync_client import Client, Job, check_many
+from reelmill.client.sync_client import Client, Job, reject_single_input
 from reelmill.client.transport import Transport
-from reelmill.tasks.errors import QueueFull
 from reelmill.tasks.ledger.records import JobInfo, new_id
 from reelmill.tasks.result import Result
 from reelmill.tasks.settings import Settings
@@ -57,38 +57,34 @@ class AsyncClient:
     async def submit_each(
         self, inputs: Inputs, batch: str, **options: Any
     ) -> AsyncIterator[AsyncJob]:
-        check_many(inputs)
-        async for each in _each(inputs):
-            offering = self._transport.offering(
-                await to_thread(Submission.of, each, options), batch
-            )
+        reject_single_input(inputs)
+        async for each in _iterate(inputs):
+            submission = await to_thread(Submission.of, each, options)
+            prepared = self._transport.prepare(submission, batch)
             with contextlib.ExitStack() as stack:
-                offer = await to_thread(stack.enter_context, offering)
-                for pause in pauses():
-                    with contextlib.suppress(QueueFull):
-                        job_id = await to_thread(offer)
-                        break
-                    await asyncio.sleep(pause)
+                submit = await to_thread(stack.enter_context, prepared)
+                job_id = await WHILE_QUEUE_FULL.call_async(functools.partial(to_thread, submit))
             yield self.job(job_id)
 
     def as_completed(
         self, jobs: Iterable[AsyncJob], timeout: float | None = None
     ) -> AsyncIterator[Result]:
-        return _as_they_end(self._transport, [job.id for job in jobs], timeout)
+        return _as_completed(self._transport, [job.id for job in jobs], timeout)
 
     def job(self, job_id: str) -> AsyncJob:
         return AsyncJob(self._transport, job_id)
 
     async def batch(self, batch_id: str) -> AsyncBatch:
-        members = await to_thread(self._transport.members, batch_id)
-        return AsyncBatch(self._transport, batch_id, list(map(self.job, members)))
+        job_ids = await to_thread(self._transport.batch_job_ids, batch_id)
+        return AsyncBatch(self._transport, batch_id, list(map(self.job, job_ids)))
 
 
 class AsyncJob:
     """See `Job`."""
 
     def __init__(self, transport: Transport, job_id: str) -> None:
-        self._transport, self._job = transport, Job(transport, job_id)
+        self._transport = transport
+        self._job = Job(transport, job_id)
         self.id = job_id
 
     def __repr__(self) -> str:
@@ -101,11 +97,11 @@ class AsyncJob:
         return await to_thread(self._job.info)
 
     async def wait(self, timeout: float | None = None) -> Result:
-        (result,) = [each async for each in _as_they_end(self._transport, [self.id], timeout)]
+        (result,) = [each async for each in _as_completed(self._transport, [self.id], timeout)]
         return result
 
     async def result(self, timeout: float | None = None) -> Result:
-        return succeeded(await self.wait(timeout))
+        return require_success(await self.wait(timeout))
 
     async def cancel(self) -> bool:
         return await to_thread(self._job.cancel)
@@ -122,7 +118,8 @@ class AsyncBatch:
 
     def __init__(self, transport: Transport, batch_id: str, jobs: list[AsyncJob]) -> None:
         self._transport = transport
-        self.id, self.jobs = batch_id, jobs
+        self.id = batch_id
+        self.jobs = jobs
 
     def __iter__(self) -> Iterator[AsyncJob]:
         return iter(self.jobs)
@@ -137,7 +134,7 @@ class AsyncBatch:
         return await to_thread(self._transport.counts, self.id)
 
     def as_completed(self, timeout: float | None = None) -> AsyncIterator[Result]:
-        return _as_they_end(self._transport, [job.id for job in self.jobs], timeout)
+        return _as_completed(self._transport, [job.id for job in self.jobs], timeout)
 
     async def results(self, timeout: float | None = None) -> list[Result]:
         by_id = {result.id: result async for result in self.as_completed(timeout)}
@@ -150,7 +147,7 @@ class AsyncBatch:
         return await to_thread(self._transport.retry_failed, self.id)
 
 
-async def _each(inputs: Inputs) -> AsyncIterator[Any]:
+async def _iterate(inputs: Inputs) -> AsyncIterator[Any]:
     if isinstance(inputs, AsyncIterable):
         async for each in inputs:
             yield each
@@ -159,7 +156,7 @@ async def _each(inputs: Inputs) -> AsyncIterator[Any]:
             yield each
 
 
-async def _as_they_end(
+async def _as_completed(
     transport: Transport, job_ids: list[str], timeout: float | None
 ) -> AsyncIterator[Result]:
     steps = poll_results(transport, job_ids, timeout)

@@ -1,9 +1,9 @@
 """A Reelmill job as one task of the user's own Celery app, for chains, groups and chords.
 
-The task runs twice under one id, as a retried task does. First it submits the job, and leaves in
+The task runs twice under one id, as a retried task does. First it submits the job, and stores in
 the ledger the message for its second run, which carries the rest of the canvas. A Reelmill worker
 publishes that message when the job ends. The second run returns the result or raises, and Celery
-goes on from there in its usual way.
+continues the canvas as usual.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from reelmill.tasks.errors import JobNotFound, QueueFull, ReelmillError, Unavail
 from reelmill.tasks.result import Result, Status
 
 POLL_SECONDS = 2.0
-RESUME = "reelmill_job_id"  # the keyword argument of a second run; it is in queued messages
+RESUME_KEYWORD = "reelmill_job_id"  # marks a second run; queued messages hold it
 
 
 class TaskFailed(ReelmillError):
@@ -40,7 +40,9 @@ class TaskFailed(ReelmillError):
 
     def __init__(self, job_id: str, code: str, message: str) -> None:
         super().__init__(job_id, code, message)
-        self.job_id, self.code, self.message = job_id, code, message
+        self.job_id = job_id
+        self.code = code
+        self.message = message
 
     def __str__(self) -> str:
         return f"job {self.job_id}: {self.code}: {self.message}"
@@ -56,13 +58,13 @@ def celery_task(
     connect: Callable[[], Client] = functools.cache(lambda: client or Client())
 
     def job(task: Any, input: Any = None, **options: Any) -> dict[str, Any]:
-        """Run a Reelmill job, and give its result as a dict."""
+        """Run a Reelmill job, and return its result as a dict."""
         if task.request.called_directly or task.request.is_eager:
-            return _outcome(connect().submit(input, **options).wait())
+            return _dict_or_raise(connect().submit(input, **options).wait())
         transport = connect()._transport
         try:
-            if RESUME in options:
-                return _resume(task, transport, options[RESUME])
+            if RESUME_KEYWORD in options:
+                return _resume(task, transport, options[RESUME_KEYWORD])
             _start(task, transport, Submission.of(input, options))
         except (QueueFull, Unavailable, WrongState):
             raise task.retry(countdown=POLL_SECONDS) from None
@@ -79,15 +81,13 @@ def _start(task: Any, transport: Transport, submission: Submission) -> None:
     )
     if isinstance(transport, RedisTransport):
         job_id = _submit_with_reply(task, transport, submission)
-        if (
-            transport.record(job_id).definition.replies.get(REPLY_KIND, {}).get("task_id")
-            == task_id
-        ):
+        reply = transport.record(job_id).definition.replies.get(REPLY_KIND, {})
+        if reply.get("task_id") == task_id:
             return
     else:
-        with transport.offering(submission, None) as offer:
-            job_id = offer()
-    # Nobody will wake us: the API takes no broker from a caller, or the job is another task's.
+        with transport.prepare(submission, None) as submit:
+            job_id = submit()
+    # No reply will come, so poll: the API takes no broker, or the job is another task's.
     _second_run(task, job_id).apply_async(countdown=POLL_SECONDS)
 
 
@@ -95,22 +95,22 @@ def _submit_with_reply(task: Any, transport: RedisTransport, submission: Submiss
     def replies(job_id: str) -> dict[str, Any]:
         return {REPLY_KIND: msgspec.to_builtins(_reply(task, job_id, transport))}
 
-    with transport.offering(submission, None, replies) as offer:
-        return offer()
+    with transport.prepare(submission, None, replies) as submit:
+        return submit()
 
 
 def _resume(task: Any, transport: Transport, job_id: str) -> dict[str, Any]:
     # A reply is sent at least once, and again if the job is retried. The canvas goes on only once.
-    remembers = not isinstance(task.backend, DisabledBackend)
-    if remembers and task.backend.get_state(task.request.id) in states.READY_STATES:
+    has_backend = not isinstance(task.backend, DisabledBackend)
+    if has_backend and task.backend.get_state(task.request.id) in states.READY_STATES:
         raise Ignore
     try:
-        return _outcome(transport.result(job_id))
+        return _dict_or_raise(transport.result(job_id))
     except JobNotFound:
         raise TaskFailed(job_id, "deleted", "The job was deleted, or has expired.") from None
 
 
-def _outcome(result: Result) -> dict[str, Any]:
+def _dict_or_raise(result: Result) -> dict[str, Any]:
     if result.status == Status.SUCCEEDED:
         return result.to_dict()
     if result.error:
@@ -119,13 +119,14 @@ def _outcome(result: Result) -> dict[str, Any]:
 
 
 def _second_run(task: Any, job_id: str) -> Any:
-    return task.signature_from_request(args=(), kwargs={RESUME: job_id}).set(expires=None)
+    """The signature of this task's second run, with the rest of its canvas."""
+    return task.signature_from_request(args=(), kwargs={RESUME_KEYWORD: job_id}).set(expires=None)
 
 
 def _reply(task: Any, job_id: str, transport: RedisTransport) -> Reply:
     conf = task.app.conf
     with task.app.connection_for_write() as connection:
-        recorder = _Recorder(connection)
+        recorder = _RecordingProducer(connection)
         _second_run(task, job_id).apply_async(producer=recorder)
     broker = conf.broker_write_url or conf.broker_url or "amqp://"
     broker = broker if isinstance(broker, str) else ";".join(broker)
@@ -143,15 +144,15 @@ def _reply(task: Any, job_id: str, transport: RedisTransport) -> Reply:
     )
 
 
-class _Recorder(kombu.Producer):
-    """Keeps a task's message in place of publishing it."""
+class _RecordingProducer(kombu.Producer):
+    """Records a task's message instead of publishing it."""
 
     body: bytes
     options: dict[str, Any]
 
     def publish(self, body: Any, *_: Any, **options: Any) -> None:
         if options.get("routing_key") == "task.sent":
-            return  # an event for monitors, and not true yet
+            return  # an event for monitors, which would be premature
         content_type, encoding, data = serialization.dumps(body, options.pop("serializer"))
         self.body = data.encode(encoding) if isinstance(data, str) else data
         for name in ("declare", "retry", "retry_policy", "timeout", "confirm_timeout"):

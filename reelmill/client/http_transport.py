@@ -1,4 +1,4 @@
-"""The client's way to Reelmill through the HTTP API."""
+"""The `Transport` over the HTTP API."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import httpx
 import msgspec
 
 from reelmill.client.submission import Submission
-from reelmill.client.transport import Offer
+from reelmill.client.transport import Submit
 from reelmill.tasks import wire
 from reelmill.tasks.errors import (
     InvalidSettings,
@@ -51,52 +51,54 @@ class HttpTransport:
             raise InvalidSettings(f"url: {self._url} is malformed") from None
 
     @contextlib.contextmanager
-    def offering(self, submission: Submission, batch: str | None) -> Iterator[Offer]:
-        path = "v1/jobs", {"batch": batch} if batch else {}
+    def prepare(self, submission: Submission, batch: str | None) -> Iterator[Submit]:
         fields = msgspec.to_builtins(submission.spec)
         if isinstance(submission.content, str) and not pinning.is_path(submission.content):
-            yield lambda: self._post(*path, "application/json", msgspec.json.encode(fields))
+            yield lambda: self._post_job(batch, "application/json", msgspec.json.encode(fields))
             return
         del fields["input"]
-        with _opened(submission.content, rewindable=batch is not None) as file:
-            start, refused = file.tell() if batch else 0, False
+        # Only a batch's jobs are sent again after `QueueFull`.
+        with _open_upload(submission.content, rewindable=batch is not None) as file:
+            start = file.tell() if batch else 0
+            sent_before = False
 
-            def offer() -> str:
-                nonlocal refused
-                if refused:  # asking costs less than sending the file in vain
+            def submit() -> str:
+                nonlocal sent_before
+                if sent_before:  # asking costs less than sending the file in vain
                     if not self._call(dict[str, Any], "GET", "readyz")["accepting"]:
                         raise QueueFull("the queue is full")
                     file.seek(start)
-                refused, boundary = True, secrets.token_hex(16)
-                form = _form(boundary, msgspec.json.encode(fields), file, submission.file_name)
-                return self._post(*path, f"multipart/form-data; boundary={boundary}", form)
+                sent_before = True
+                boundary = secrets.token_hex(16)
+                body = _multipart(boundary, msgspec.json.encode(fields), file, submission.file_name)
+                return self._post_job(batch, f"multipart/form-data; boundary={boundary}", body)
 
-            yield offer
+            yield submit
 
     def info(self, job_id: str) -> JobInfo:
-        return self._call(JobInfo, "GET", _job(job_id))
+        return self._call(JobInfo, "GET", _job_path(job_id))
 
     def statuses(self, job_ids: Sequence[str]) -> list[Status | None]:
         found: dict[str, Status] = {}
         for first in range(0, len(job_ids), wire.MAX_IDS):
-            some = {"id": job_ids[first : first + wire.MAX_IDS]}
-            page = self._call(wire.JobPage, "GET", "v1/jobs", params=some)
+            query = {"id": job_ids[first : first + wire.MAX_IDS]}
+            page = self._call(wire.JobPage, "GET", "v1/jobs", params=query)
             found |= {info.id: info.status for info in page.jobs}
         return [found.get(job_id) for job_id in job_ids]
 
     def result(self, job_id: str) -> Result:
-        return Result.from_msgpack(self._send("GET", f"{_job(job_id)}/result?format=msgpack"))
+        return Result.from_msgpack(self._send("GET", f"{_job_path(job_id)}/result?format=msgpack"))
 
     def cancel(self, job_id: str) -> JobInfo:
-        return self._call(JobInfo, "POST", f"{_job(job_id)}/cancel")
+        return self._call(JobInfo, "POST", f"{_job_path(job_id)}/cancel")
 
     def retry(self, job_id: str) -> JobInfo:
-        return self._call(JobInfo, "POST", f"{_job(job_id)}/retry")
+        return self._call(JobInfo, "POST", f"{_job_path(job_id)}/retry")
 
     def delete(self, job_id: str) -> None:
-        self._send("DELETE", _job(job_id))
+        self._send("DELETE", _job_path(job_id))
 
-    def members(self, batch: str) -> list[str]:
+    def batch_job_ids(self, batch: str) -> list[str]:
         query: dict[str, Any] = {"batch": batch, "limit": 1000}
         newest_first: list[str] = []
         while True:
@@ -107,26 +109,31 @@ class HttpTransport:
             query["cursor"] = page.cursor
 
     def counts(self, batch: str) -> dict[str, int]:
-        return self._call(wire.BatchInfo, "GET", _batch(batch)).counts
+        return self._call(wire.BatchInfo, "GET", _batch_path(batch)).counts
 
     def cancel_batch(self, batch: str) -> int:
-        return self._call(wire.BatchChange, "POST", f"{_batch(batch)}/cancel").changed
+        return self._call(wire.BatchChange, "POST", f"{_batch_path(batch)}/cancel").changed
 
     def retry_failed(self, batch: str) -> int:
-        return self._call(wire.BatchChange, "POST", f"{_batch(batch)}/retry").changed
+        return self._call(wire.BatchChange, "POST", f"{_batch_path(batch)}/retry").changed
 
     def close(self) -> None:
         self._http.close()
 
-    def _post(self, path: str, query: dict[str, str], media_type: str, body: Any) -> str:
-        headers = {"Content-Type": media_type}
-        return self._call(
-            wire.Accepted, "POST", path, params=query, headers=headers, content=body
-        ).id
+    def _post_job(self, batch: str | None, media_type: str, body: Any) -> str:
+        accepted = self._call(
+            wire.Accepted,
+            "POST",
+            "v1/jobs",
+            params={"batch": batch} if batch else {},
+            headers={"Content-Type": media_type},
+            content=body,
+        )
+        return accepted.id
 
-    def _call(self, answer: type[T], method: str, path: str, **request: Any) -> T:
+    def _call(self, reply_type: type[T], method: str, path: str, **request: Any) -> T:
         try:
-            return msgspec.json.decode(self._send(method, path, **request), type=answer)
+            return msgspec.json.decode(self._send(method, path, **request), type=reply_type)
         except msgspec.DecodeError as error:
             raise ReelmillError(f"{self._url} does not answer as Reelmill does: {error}") from None
 
@@ -137,31 +144,32 @@ class HttpTransport:
             reason = str(error) or type(error).__name__
             raise Unavailable(f"{self._url} is not available: {reason}") from None
         if not response.is_success:
-            raise self._error(response)
+            raise self._exception_for(response)
         return response.content
 
-    def _error(self, response: httpx.Response) -> ReelmillError:
+    def _exception_for(self, response: httpx.Response) -> ReelmillError:
         try:
             problem = msgspec.json.decode(response.content, type=wire.Refused).error
         except msgspec.DecodeError:  # a proxy's answer
             problem = wire.Problem("", f"{self._url} answered {response.status_code}")
         by_status = {413: InvalidSpec, 502: Unavailable, 503: Unavailable, 504: Unavailable}
-        kind = {code: kind for kind, _, code in wire.ERRORS}.get(problem.code)
-        error = (kind or by_status.get(response.status_code, ReelmillError))(problem.message)
+        by_code = {code: error_type for error_type, _, code in wire.ERRORS}
+        error_type = by_code.get(problem.code) or by_status.get(response.status_code, ReelmillError)
+        error = error_type(problem.message)
         if isinstance(error, InvalidSpec):
             error.field = problem.field
         return error
 
 
-def _job(job_id: str) -> str:
-    return f"v1/jobs/{_checked('job', job_id)}"
+def _job_path(job_id: str) -> str:
+    return f"v1/jobs/{_checked_id('job', job_id)}"
 
 
-def _batch(batch: str) -> str:
-    return f"v1/batches/{_checked('batch', batch)}"
+def _batch_path(batch: str) -> str:
+    return f"v1/batches/{_checked_id('batch', batch)}"
 
 
-def _checked(noun: str, name: str) -> str:
+def _checked_id(noun: str, name: str) -> str:
     """An id becomes part of a URL's path, where a slash or a dot would name another route."""
     if not re.fullmatch(r"[0-9a-f]+", name):
         raise JobNotFound(f"there is no {noun} {name!r}")
@@ -169,7 +177,7 @@ def _checked(noun: str, name: str) -> str:
 
 
 @contextlib.contextmanager
-def _opened(content: str | BinaryIO, rewindable: bool) -> Iterator[BinaryIO]:
+def _open_upload(content: str | BinaryIO, rewindable: bool) -> Iterator[BinaryIO]:
     with contextlib.ExitStack() as stack:
         file: BinaryIO
         if isinstance(content, str):
@@ -191,7 +199,7 @@ def _opened(content: str | BinaryIO, rewindable: bool) -> Iterator[BinaryIO]:
         yield file
 
 
-def _form(boundary: str, spec: bytes, file: BinaryIO, name: str) -> Iterator[bytes]:
+def _multipart(boundary: str, spec: bytes, file: BinaryIO, name: str) -> Iterator[bytes]:
     """The spec goes first, so that the server can refuse it before it stores the file."""
     escapes = {'"': "%22", "\r": "%0D", "\n": "%0A"}
     name = PurePosixPath(pinning.printable(name)).name.translate(str.maketrans(escapes))

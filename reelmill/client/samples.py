@@ -17,14 +17,14 @@ def as_wav(samples: Any, rate: int | None) -> BinaryIO:
 
     if rate is None or not 1000 <= rate <= 768_000:
         raise InvalidSpec("sample_rate: samples need their rate, 1,000 to 768,000", "sample_rate")
-    if hasattr(samples, "detach"):
+    if hasattr(samples, "detach"):  # a torch tensor
         samples = samples.detach().cpu()
         samples = (samples.float() if samples.is_floating_point() else samples).numpy()
     array = np.asarray(samples)
     if array.dtype.kind not in "fiu" or array.ndim not in (1, 2) or not array.size:
         shape = list(array.shape)
         raise InvalidSpec(f"input: {array.dtype} of shape {shape} is not audio samples", "input")
-    if array.dtype.kind != "f":
+    if array.dtype.kind != "f":  # scale integers to [-1, 1)
         limits = np.iinfo(array.dtype)
         half = (limits.max - limits.min + 1) / 2
         array = (array - (limits.min + half)) / half

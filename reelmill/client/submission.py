@@ -1,4 +1,4 @@
-"""From whatever a caller passes as an input to a checked spec and its content."""
+"""Turns whatever a caller passes to `submit` into a checked spec and its content."""
 
 from __future__ import annotations
 
@@ -38,7 +38,8 @@ class Submission(NamedTuple):
         elif hasattr(given, "read"):
             content = given
         elif hasattr(given, "shape"):
-            content, rate = as_wav(given, rate), None
+            content = as_wav(given, rate)
+            rate = None
         else:
             kinds = "a path, a URL, bytes, a binary file or samples"
             raise InvalidSpec(f"input: must be {kinds}, not {type(given).__name__}", "input")

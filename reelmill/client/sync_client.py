@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import msgspec
 
-from reelmill.client.polling import pauses, poll_results, succeeded
+from reelmill.client.polling import WHILE_QUEUE_FULL, poll_results, require_success
 from reelmill.client.submission import Submission
 from reelmill.client.transport import RedisTransport, Transport
-from reelmill.tasks.errors import InvalidSettings, InvalidSpec, QueueFull
+from reelmill.tasks.errors import InvalidSettings, InvalidSpec
 from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.ledger.records import JobInfo, new_id
 from reelmill.tasks.result import Result, Status
@@ -44,7 +43,7 @@ def open_transport(
     return transport
 
 
-def check_many(inputs: Any) -> None:
+def reject_single_input(inputs: Any) -> None:
     if isinstance(inputs, str | bytes | Mapping) or hasattr(inputs, "read"):
         raise InvalidSpec("inputs: must be a list of inputs; `submit` takes a single one", "inputs")
 
@@ -74,7 +73,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Close the connections. Jobs go on."""
+        """Close the connections. Jobs keep running."""
         self._transport.close()
 
     def submit(self, input: Any, **options: Any) -> Job:
@@ -83,8 +82,8 @@ class Client:
         `input` is a path, a URL, bytes, a binary file, NumPy or torch samples (with
         `sample_rate=`), or a whole `JobSpec`. `options` are `JobSpec` and `Sampling` fields.
         """
-        with self._transport.offering(Submission.of(input, options), None) as offer:
-            return self.job(offer())
+        with self._transport.prepare(Submission.of(input, options), None) as submit:
+            return self.job(submit())
 
     def submit_many(self, inputs: Iterable[Any], **options: Any) -> Batch:
         """Queue the inputs as one batch, in order, and wait whenever the queue is full."""
@@ -92,28 +91,23 @@ class Client:
         return Batch(self._transport, batch, list(self.submit_each(inputs, batch, **options)))
 
     def submit_each(self, inputs: Iterable[Any], batch: str, **options: Any) -> Iterator[Job]:
-        """Like `submit_many`, but gives each job as soon as it is accepted."""
-        check_many(inputs)
+        """Like `submit_many`, but yields each job as soon as it is accepted."""
+        reject_single_input(inputs)
         for each in inputs:
-            with self._transport.offering(Submission.of(each, options), batch) as offer:
-                for pause in pauses():
-                    with contextlib.suppress(QueueFull):
-                        job_id = offer()
-                        break
-                    time.sleep(pause)
+            with self._transport.prepare(Submission.of(each, options), batch) as submit:
+                job_id = WHILE_QUEUE_FULL.call(submit)
             yield self.job(job_id)
 
     def as_completed(self, jobs: Iterable[Job], timeout: float | None = None) -> Iterator[Result]:
         """Each result as its job ends, failed and cancelled ones included."""
-        return _as_they_end(self._transport, [job.id for job in jobs], timeout)
+        return _as_completed(self._transport, [job.id for job in jobs], timeout)
 
     def job(self, job_id: str) -> Job:
         return Job(self._transport, job_id)
 
     def batch(self, batch_id: str) -> Batch:
-        return Batch(
-            self._transport, batch_id, list(map(self.job, self._transport.members(batch_id)))
-        )
+        job_ids = self._transport.batch_job_ids(batch_id)
+        return Batch(self._transport, batch_id, list(map(self.job, job_ids)))
 
 
 class Job:
@@ -133,11 +127,11 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> Result:
         """The result, however the job ended. Raises `TimeoutError` after `timeout` seconds."""
-        return next(_as_they_end(self._transport, [self.id], timeout))
+        return next(_as_completed(self._transport, [self.id], timeout))
 
     def result(self, timeout: float | None = None) -> Result:
         """Like `wait`, but raises `JobFailed` or `JobCancelled` unless the job succeeded."""
-        return succeeded(self.wait(timeout))
+        return require_success(self.wait(timeout))
 
     def cancel(self) -> bool:
         """False when the job had already succeeded or failed."""
@@ -147,16 +141,17 @@ class Job:
         self._transport.retry(self.id)
 
     def delete(self) -> None:
-        """Remove the job, all that it stored, and its memory. Copies in its `output` stay."""
+        """Remove the job, all that it stored, and its media cache. Copies in `output` stay."""
         self._transport.delete(self.id)
 
 
 class Batch:
-    """Jobs that were submitted together. Iterating gives them in input order."""
+    """Jobs that were submitted together. Iterating yields them in input order."""
 
     def __init__(self, transport: Transport, batch_id: str, jobs: list[Job]) -> None:
         self._transport = transport
-        self.id, self.jobs = batch_id, jobs
+        self.id = batch_id
+        self.jobs = jobs
 
     def __iter__(self) -> Iterator[Job]:
         return iter(self.jobs)
@@ -172,7 +167,7 @@ class Batch:
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Result]:
         """Each result as its job ends, failed and cancelled ones included."""
-        return _as_they_end(self._transport, [job.id for job in self.jobs], timeout)
+        return _as_completed(self._transport, [job.id for job in self.jobs], timeout)
 
     def results(self, timeout: float | None = None) -> list[Result]:
         """Every result in input order, failed and cancelled ones included."""
@@ -186,7 +181,7 @@ class Batch:
         return self._transport.retry_failed(self.id)
 
 
-def _as_they_end(
+def _as_completed(
     transport: Transport, job_ids: list[str], timeout: float | None
 ) -> Iterator[Result]:
     for step in poll_results(transport, job_ids, timeout):

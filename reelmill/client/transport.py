@@ -1,4 +1,4 @@
-"""What a client needs of Reelmill, and the way there through Redis."""
+"""The `Transport` interface that both clients use, and its implementation over Redis."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ from reelmill.tasks.ledger.records import JobInfo
 from reelmill.tasks.result import Result, Status
 from reelmill.tasks.service import JobService
 
-Offer = Callable[[], str]  # gives the job's id; may be called again after `QueueFull`
-Replies = Callable[[str], dict[str, Any]]  # from a job's id to its `Order.replies`
+Submit = Callable[[], str]  # returns the job's id; may be called again after `QueueFull`
+Replies = Callable[[str], dict[str, Any]]  # from a job's id to its `JobDefinition.replies`
 
 
 class Transport(Protocol):
-    def offering(
+    def prepare(
         self, submission: Submission, batch: str | None
-    ) -> contextlib.AbstractContextManager[Offer]: ...
+    ) -> contextlib.AbstractContextManager[Submit]:
+        """Open or stage the input once, and yield the call that submits its job."""
 
     def info(self, job_id: str) -> JobInfo: ...
 
@@ -34,8 +35,8 @@ class Transport(Protocol):
 
     def delete(self, job_id: str) -> None: ...
 
-    def members(self, batch: str) -> list[str]:
-        """Job ids, oldest first."""
+    def batch_job_ids(self, batch: str) -> list[str]:
+        """Oldest first."""
 
     def counts(self, batch: str) -> dict[str, int]: ...
 
@@ -47,12 +48,14 @@ class Transport(Protocol):
 
 
 class RedisTransport(JobService):
-    share_files = True
+    """A `JobService` already has most methods of a `Transport`."""
+
+    share_files = True  # whether a local file is copied into the store
 
     @contextlib.contextmanager
-    def offering(
+    def prepare(
         self, submission: Submission, batch: str | None, replies: Replies = lambda _: {}
-    ) -> Iterator[Offer]:
+    ) -> Iterator[Submit]:
         if isinstance(submission.content, str):
             staged = self.stage(submission.content, share=self.share_files)
         else:
@@ -65,7 +68,7 @@ class RedisTransport(JobService):
             self.discard(staged)
             raise
 
-    def members(self, batch: str) -> list[str]:
+    def batch_job_ids(self, batch: str) -> list[str]:
         return [record.info.id for record in self.walk(batch)]
 
     def close(self) -> None:

@@ -1,1 +1,1 @@
-"""What a job is and how it travels."""
+"""What a job is (spec.py, result.py), and how it is recorded, stored and delivered."""

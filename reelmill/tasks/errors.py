@@ -1,4 +1,4 @@
-"""One family of exceptions."""
+"""Reelmill's exceptions, which all derive from `ReelmillError`."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class QueueFull(ReelmillError):
 
 
 class Unavailable(ReelmillError):
-    """Redis, S3 or a disk is out of order for now. A job waits for it and loses no attempt."""
+    """Redis, S3 or a disk is failing for now. A job waits for it and loses no attempt."""
 
 
 class JobNotFound(ReelmillError, LookupError):
@@ -44,7 +44,7 @@ class WrongState(ReelmillError):
     """The job has not finished yet, or cannot be retried because it has not failed."""
 
 
-class _Ended(ReelmillError):
+class _UnsuccessfulJob(ReelmillError):
     def __init__(self, result: Result) -> None:
         super().__init__(result)
         self.result = result
@@ -55,27 +55,28 @@ class _Ended(ReelmillError):
         return f"job {self.result.id} {self.result.status}{reason}"
 
 
-class JobFailed(_Ended):
+class JobFailed(_UnsuccessfulJob):
     """`result.error` says why."""
 
 
-class JobCancelled(_Ended):
+class JobCancelled(_UnsuccessfulJob):
     """The job was cancelled before it finished."""
 
 
 class JobError(ReelmillError):
-    """Ends a job as failed, with this code and sentence, and without another attempt."""
+    """Ends a job as failed, with this code and message, and without another attempt."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
-        self.code, self.message = code, message
+        self.code = code
+        self.message = message
 
     def __str__(self) -> str:
         return self.message
 
 
 class TransientError(JobError):
-    """Costs an attempt. The job fails with this code only when none is left."""
+    """Fails one attempt. The job is retried, and fails with this code if no attempt is left."""
 
 
 PassingFault = TransientError  # its name in earlier releases

@@ -1,6 +1,6 @@
 """Log lines: readable on a terminal, JSON elsewhere.
 
-A message is a stable event name, its facts go in `extra`, and each line carries the job in hand.
+A message is a stable event name, its fields go in `extra`, and each line names the current job.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ from reelmill.tasks.redaction import redact
 
 current_job: contextvars.ContextVar[str | None] = contextvars.ContextVar("job", default=None)
 
-_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "data"}
+# What `logging` itself puts on a record. Any other attribute came from `extra`.
+_BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "data"}
 
 
 class _Formatter(logging.Formatter):
@@ -25,25 +26,26 @@ class _Formatter(logging.Formatter):
         self._readable = readable
 
     def format(self, record: logging.LogRecord) -> str:
-        facts: dict[str, Any] = {"job": current_job.get()} if current_job.get() else {}
+        fields: dict[str, Any] = {"job": current_job.get()} if current_job.get() else {}
         for name, value in vars(record).items():
-            if name not in _STANDARD:
+            if name not in _BUILT_IN:
                 plain = isinstance(value, int | float | list | None)
-                facts[name] = value if plain else redact(str(value))
-        time, event = datetime.fromtimestamp(record.created, UTC), redact(record.getMessage())
+                fields[name] = value if plain else redact(str(value))
+        time = datetime.fromtimestamp(record.created, UTC)
+        event = redact(record.getMessage())
         trace = redact(self.formatException(record.exc_info)) if record.exc_info else None
         if self._readable:
-            pairs = "".join(f" {name}={value!r}" for name, value in facts.items())
+            pairs = "".join(f" {name}={value!r}" for name, value in fields.items())
             line = f"{time.astimezone():%H:%M:%S} {record.levelname.lower():7} {event}{pairs}"
             return f"{line}\n{trace}" if trace else line
         head = {"time": time.isoformat(), "level": record.levelname.lower(), "event": event}
-        return json.dumps(head | facts | ({"trace": trace} if trace else {}), default=str)
+        return json.dumps(head | fields | ({"trace": trace} if trace else {}), default=str)
 
 
 def configure_logging(level: int = logging.INFO) -> None:
-    """`level` is for our own lines. Libraries speak from WARNING up, unless it is DEBUG."""
+    """`level` is for our own lines. Libraries log from WARNING up, unless it is DEBUG."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter(readable=sys.stderr.isatty()))
-    others = level if level <= logging.DEBUG else max(level, logging.WARNING)
-    logging.basicConfig(handlers=[handler], level=others, force=True)
+    library_level = level if level <= logging.DEBUG else max(level, logging.WARNING)
+    logging.basicConfig(handlers=[handler], level=library_level, force=True)
     logging.getLogger("reelmill").setLevel(level)

@@ -1,4 +1,4 @@
-"""Requests to addresses that users name: URL inputs and webhooks.
+"""HTTP requests to addresses that users name (URL inputs and webhooks), guarded against SSRF.
 
 A name is resolved once, checked, and the connection goes to the address that was checked. Each
 redirect is checked again. Proxy variables are ignored, since a proxy would resolve the name itself.
@@ -32,7 +32,7 @@ def resolve(host: str) -> list[str]:
 
 
 def direct_transport() -> httpx.BaseTransport:
-    return httpx.HTTPTransport(verify=_certificates())
+    return httpx.HTTPTransport(verify=_ssl_context())
 
 
 class Outbound:
@@ -42,7 +42,9 @@ class Outbound:
         resolver: Resolver = resolve,
         transport: Callable[[], httpx.BaseTransport] = direct_transport,
     ) -> None:
-        self._allowed, self._resolver, self._transport = allowed, resolver, transport
+        self._allowed = allowed
+        self._resolver = resolver
+        self._transport = transport
 
     def check(self, url: str) -> list[str]:
         """The addresses of the URL's host, or `forbidden_address` if any is not permitted."""
@@ -77,12 +79,12 @@ class Outbound:
     ) -> Iterator[httpx.Response]:
         """A streamed response. Only GET follows redirects. Raises `httpx.TransportError` too.
 
-        `timeout` bounds each silence, and `total` the life of each connection, in seconds.
+        `timeout` limits each read or write, and `total` each whole connection, in seconds.
         """
         for _ in range(MAX_REDIRECTS + 1):
             # A transport per hop: connections are pooled by address, but certificates are per name.
             # And no `httpx.Client`, which logs each URL with its signature.
-            with self._transport() as transport, _cut_off_after(total) as trace:
+            with self._transport() as transport, _connection_deadline(total) as trace:
                 extensions = {"timeout": httpx.Timeout(timeout).as_dict(), "trace": trace}
                 response = self._send(transport, method, url, content, headers or {}, extensions)
                 with contextlib.closing(response):
@@ -104,6 +106,10 @@ class Outbound:
         headers: Mapping[str, str],
         extensions: Mapping[str, Any],
     ) -> httpx.Response:
+        """Tries each of the host's checked addresses in turn."""
+        *others, last = self.check(url)
+        target = httpx.URL(url)
+
         def send(address: str) -> httpx.Response:
             request = httpx.Request(
                 method,
@@ -118,8 +124,6 @@ class Outbound:
             response.request = request
             return response
 
-        *others, last = self.check(url)
-        target = httpx.URL(url)
         for address in others:
             with contextlib.suppress(httpx.ConnectError, httpx.ConnectTimeout):
                 return send(address)
@@ -127,7 +131,7 @@ class Outbound:
 
     def _permits(self, text: str) -> bool:
         address = ipaddress.ip_address(text)
-        if isinstance(address, ipaddress.IPv6Address):  # it may only wrap an IPv4 address
+        if isinstance(address, ipaddress.IPv6Address):  # it may just wrap an IPv4 address
             translated = ipaddress.ip_address(address.packed[12:]) if address in _NAT64 else None
             address = address.ipv4_mapped or address.sixtofour or translated or address
         if any(address in network for network in self._allowed):
@@ -139,26 +143,28 @@ class Outbound:
 
 
 @contextlib.contextmanager
-def _cut_off_after(seconds: float | None) -> Iterator[Callable[[str, Any], None]]:
+def _connection_deadline(seconds: float | None) -> Iterator[Callable[[str, Any], None]]:
     """A trace hook that ends a connection on time, even if its peer sends a byte now and then."""
 
-    def cut(connection: socket.socket) -> None:
+    def shut_down(connection: socket.socket) -> None:
         with contextlib.suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)
+
+    stack = contextlib.ExitStack()
 
     def trace(event: str, details: Any) -> None:
         if seconds is not None and event == "connection.connect_tcp.complete":
             # TLS takes the socket object over, so keep a duplicate.
             connection = details["return_value"].get_extra_info("socket").dup()
-            timer = threading.Timer(seconds, cut, [stack.enter_context(connection)])
+            timer = threading.Timer(seconds, shut_down, [stack.enter_context(connection)])
             timer.daemon = True
             stack.callback(timer.cancel)
             timer.start()
 
-    with contextlib.ExitStack() as stack:
+    with stack:
         yield trace
 
 
 @functools.cache
-def _certificates() -> ssl.SSLContext:
+def _ssl_context() -> ssl.SSLContext:
     return httpx.create_ssl_context()

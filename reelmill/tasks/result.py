@@ -1,4 +1,4 @@
-"""What a job gives back. Readers ignore fields that they do not know."""
+"""A job's result. Readers ignore fields that they do not know."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ class Status(enum.StrEnum):
 
     @property
     def final(self) -> bool:
+        """Whether the job has ended."""
         return self not in (Status.QUEUED, Status.RUNNING)
 
 

@@ -13,7 +13,7 @@ from reelmill.tasks.errors import InvalidSpec, JobError
 
 
 def for_decoding(schema: dict[str, Any]) -> dict[str, Any]:
-    """Free whitespace is off: a small model would fill its whole budget with it."""
+    """The schema for constrained decoding. Free whitespace would use up a small model's tokens."""
     spacing = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
     return schema | {"x-guidance": spacing}
 
@@ -36,7 +36,7 @@ def check_schema(schema: dict[str, Any]) -> None:
 
 
 def parse_answer(text: str, schema: dict[str, Any]) -> Any:
-    """The answer's value, or `schema_mismatch`."""
+    """The answer as a JSON value. Raises `JobError` if it does not fit the schema."""
     try:
         value = json.loads(text)
     except ValueError as error:

@@ -18,9 +18,9 @@ from reelmill.tasks.errors import InvalidSettings
 
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0, le=1e10)]
-Share = Annotated[float, Meta(gt=0, lt=1)]
-DAY = 86400.0
-ANNOUNCEMENT = "up.json"  # in the home folder, while `reelmill up` runs
+Fraction = Annotated[float, Meta(gt=0, lt=1)]
+DAY = 86400.0  # seconds
+DISCOVERY_FILE = "up.json"  # in the home folder, while `reelmill up` runs
 
 
 class FromEnvironment(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,7 +69,7 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
     native_prune: Annotated[float, Meta(ge=0, lt=1)] = 0.5
     concurrency: Count | None = None
     decoders: Count | None = None
-    gpu_share: Share = 0.9
+    gpu_share: Fraction = 0.9
     vllm_args: str = "{}"
 
     max_input_bytes: Count = 256 * 2**30
@@ -88,17 +88,17 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
         if environment.get("REELMILL_REDIS_URL", "").strip():
             return settings
         given = {name: text for name, text in environment.items() if text.strip()}
-        found = _announcement(settings)
+        found = _discovered_variables(settings)
         return super().read(found | given) if found else settings
 
     def __post_init__(self) -> None:
-        _ = self.allowed_networks, self.gpus_per_worker
+        _ = self.allowed_networks, self.gpus_per_worker  # each raises if its setting is invalid
         for name, path in {"HOME": self.home, "STORE": self.store or ""}.items():
             if re.match("~[^/]", os.path.expanduser(path)):  # noqa: PTH111 - it never raises
                 raise InvalidSettings(f"REELMILL_{name}: {path} starts with an unknown user")
 
     def __repr__(self) -> str:
-        return f"Settings(namespace={self.namespace!r}, ...)"  # others hold secrets
+        return f"Settings(namespace={self.namespace!r}, ...)"  # other fields hold secrets
 
     @property
     def home_folder(self) -> Path:
@@ -118,12 +118,12 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
 
     @property
     def gpus_per_worker(self) -> int:
-        cards = 1
+        gpus = 1
         for name in ("tensor_parallel_size", "pipeline_parallel_size"):
             if type(size := self.vllm_overrides.get(name, 1)) is not int or size < 1:
                 raise InvalidSettings(f"REELMILL_VLLM_ARGS: {name} must be 1 or more")
-            cards *= size
-        return cards
+            gpus *= size
+        return gpus
 
     @property
     def store_url(self) -> str:
@@ -146,11 +146,11 @@ def public_model_name(name: str) -> str:
 @contextlib.contextmanager
 def announced(settings: Settings) -> Iterator[None]:
     """Lets `Settings.read` in other processes find this Redis, namespace and store."""
-    file = settings.home_folder / ANNOUNCEMENT
+    file = settings.home_folder / DISCOVERY_FILE
     variables = {"REELMILL_REDIS_URL": settings.redis_url, "REELMILL_NAMESPACE": settings.namespace}
     if store := settings.store:
-        whole = store if "://" in store else str(Path(store).expanduser().absolute())
-        variables["REELMILL_STORE"] = whole
+        absolute = store if "://" in store else str(Path(store).expanduser().absolute())
+        variables["REELMILL_STORE"] = absolute
     file.write_bytes(msgspec.json.encode(variables))
     try:
         yield
@@ -158,10 +158,10 @@ def announced(settings: Settings) -> Iterator[None]:
         file.unlink(missing_ok=True)
 
 
-def _announcement(settings: Settings) -> dict[str, str]:
-    """Empty unless its Redis answers: a process that was killed leaves its file behind."""
+def _discovered_variables(settings: Settings) -> dict[str, str]:
+    """What `announced` wrote, if its Redis answers: a killed process leaves its file behind."""
     with contextlib.suppress(OSError, RuntimeError, KeyError, ValueError, msgspec.DecodeError):
-        stored = (settings.home_folder / ANNOUNCEMENT).read_bytes()
+        stored = (settings.home_folder / DISCOVERY_FILE).read_bytes()
         variables = msgspec.json.decode(stored, type=dict[str, str])
         with socket.socket(socket.AF_UNIX) as probe:
             probe.settimeout(1)

@@ -1,4 +1,4 @@
-"""What a user asks for. docs/jobs.md explains each field."""
+"""A job's options, and their validation. docs/jobs.md explains each field."""
 
 from __future__ import annotations
 
@@ -83,10 +83,11 @@ class JobSpec(_Options, frozen=True):
     def options(self) -> dict[str, Any]:
         """The fields that shape the result and differ from their defaults."""
         fields = msgspec.json.decode(msgspec.json.encode(self))
-        return {name: value for name, value in fields.items() if name not in _ROUTING}
+        return {name: value for name, value in fields.items() if name not in _ROUTING_FIELDS}
 
 
-_ROUTING = {
+# Fields that say where, when or under what name a job runs, and do not affect its result.
+_ROUTING_FIELDS = {
     "input",
     "output",
     "priority",
@@ -99,9 +100,9 @@ _ROUTING = {
 
 
 def parse_spec(given: JobSpec | Mapping[str, Any]) -> JobSpec:
-    """Check every field, alone and together. Sampling fields may stand at the top level."""
+    """Check every field, alone and in combination. Sampling fields may be at the top level."""
     try:
-        fields = msgspec.to_builtins(given, builtin_types=[bytes], enc_hook=_path_as_text)
+        fields = msgspec.to_builtins(given, builtin_types=[bytes], enc_hook=_encode_other)
         if not isinstance(fields, dict):
             raise InvalidSpec("a job must be an object with at least an `input`")
         flat = {name: fields.pop(name) for name in Sampling.__struct_fields__ if name in fields}
@@ -112,10 +113,10 @@ def parse_spec(given: JobSpec | Mapping[str, Any]) -> JobSpec:
         spec = msgspec.convert(fields, JobSpec)
         msgspec.json.encode(spec)
     except msgspec.ValidationError as error:
-        raise _naming_the_field(str(error)) from None
+        raise _as_invalid_spec(str(error)) from None
     except (TypeError, UnicodeError, RecursionError) as error:
         raise InvalidSpec(f"the job holds a value that JSON cannot: {error}") from None
-    _check_together(spec)
+    _check_combinations(spec)
     _check_json("metadata", spec.metadata)
     if spec.schema is not None:
         from reelmill.tasks.schemas import check_schema
@@ -125,7 +126,7 @@ def parse_spec(given: JobSpec | Mapping[str, Any]) -> JobSpec:
     return spec
 
 
-def _path_as_text(value: Any) -> Any:
+def _encode_other(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):
@@ -133,14 +134,15 @@ def _path_as_text(value: Any) -> Any:
     raise TypeError(type(value).__name__)
 
 
-def _naming_the_field(message: str) -> InvalidSpec:
+def _as_invalid_spec(message: str) -> InvalidSpec:
+    """Rewrites msgspec's message so that it starts with the field's name."""
     problem, _, place = message.partition(" - at `$.")
     named = re.search(r"(?:unknown|required) field `(.*)`", problem)
     field = ".".join(filter(None, [place.rstrip("`"), named and named[1]]))
     return InvalidSpec(f"{field}: {problem}" if field else problem, field or None)
 
 
-def _check_together(spec: JobSpec) -> None:
+def _check_combinations(spec: JobSpec) -> None:
     def refuse(field: str, reason: str) -> None:
         raise InvalidSpec(f"{field}: {reason}", field)
 
@@ -179,19 +181,20 @@ def _check_json(field: str, value: dict[str, Any]) -> None:
         )
     if _depth(value) > 64:
         raise InvalidSpec(f"{field}: is nested more than 64 levels deep", field)
-    if msgspec.json.decode(encoded) != _with_lists(value):
+    if msgspec.json.decode(encoded) != _tuples_as_lists(value):
         raise InvalidSpec(f"{field}: must be plain JSON, without bytes, NaN or number keys", field)
 
 
 def _depth(value: Any) -> int:
-    depth, level = 0, [value]
+    depth = 0
+    level = [value]
     while level := [item for item in level if isinstance(item, dict | list | tuple)]:
         level = [x for item in level for x in (item.values() if isinstance(item, dict) else item)]
         depth += 1
     return depth
 
 
-def _with_lists(value: Any) -> Any:
+def _tuples_as_lists(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _with_lists(item) for key, item in value.items()}
-    return [_with_lists(item) for item in value] if isinstance(value, list | tuple) else value
+        return {key: _tuples_as_lists(item) for key, item in value.items()}
+    return [_tuples_as_lists(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,4 +1,4 @@
-"""What the HTTP API answers, shared by the server and the client."""
+"""The bodies and errors of the HTTP API, shared by the server and the client."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class NotAllowed(InvalidSpec):
     """The job names a path, a bucket or an address that this caller may not use."""
 
 
-# A subclass stands before its base.
+# Each exception's HTTP status and error code. A subclass comes before its base.
 ERRORS: list[tuple[type[ReelmillError], int, str]] = [
     (Unauthorized, 401, "unauthorized"),
     (NotAllowed, 403, "not_allowed"),

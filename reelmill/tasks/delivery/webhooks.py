@@ -16,8 +16,8 @@ from reelmill.tasks.outbound import Outbound
 from reelmill.tasks.result import Result
 
 WEBHOOK_VERSION = 1
-ANSWER_SECONDS = 15.0
-_PREFIX = "whsec_"
+TIMEOUT_SECONDS = 15.0
+_SECRET_PREFIX = "whsec_"
 
 
 def operator_key(secret: str | None) -> bytes:
@@ -28,7 +28,7 @@ def operator_key(secret: str | None) -> bytes:
             f"REELMILL_WEBHOOK_SECRET: is not set, and webhooks need it; {remedy}"
         )
     try:
-        text = secret.removeprefix(_PREFIX).rstrip("=")
+        text = secret.removeprefix(_SECRET_PREFIX).rstrip("=")
         key = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except (binascii.Error, ValueError):
         key = b""
@@ -40,8 +40,8 @@ def operator_key(secret: str | None) -> bytes:
 
 
 def tenant_secret(secret: str | None, tenant: str) -> str:
-    """What one tenant verifies with. It cannot sign for another tenant."""
-    return _PREFIX + base64.b64encode(_tenant_key(operator_key(secret), tenant)).decode()
+    """The secret with which one tenant verifies webhooks. It cannot sign for another tenant."""
+    return _SECRET_PREFIX + base64.b64encode(_tenant_key(operator_key(secret), tenant)).decode()
 
 
 def _tenant_key(key: bytes, tenant: str) -> bytes:
@@ -55,8 +55,10 @@ def event_of(result: Result) -> bytes:
 
 def send_webhook(outbound: Outbound, secret: str | None, record: JobRecord, result: Result) -> None:
     """Raises `JobError` when another try is pointless. No message holds the URL's path or query."""
-    key, body = operator_key(secret), event_of(result)
-    message_id, now = f"msg_{record.info.id}_{record.times_ended}", str(int(time.time()))
+    key = operator_key(secret)
+    body = event_of(result)
+    message_id = f"msg_{record.info.id}_{record.times_ended}"
+    now = str(int(time.time()))
     signed = f"{message_id}.{now}.".encode() + body
     digests = [
         hmac.digest(each, signed, "sha256") for each in (key, _tenant_key(key, record.tenant))
@@ -70,7 +72,12 @@ def send_webhook(outbound: Outbound, secret: str | None, record: JobRecord, resu
     url = record.definition.spec.webhook or ""
     try:
         with outbound.request(
-            "POST", url, content=body, headers=headers, timeout=ANSWER_SECONDS, total=ANSWER_SECONDS
+            "POST",
+            url,
+            content=body,
+            headers=headers,
+            timeout=TIMEOUT_SECONDS,
+            total=TIMEOUT_SECONDS,
         ) as response:
             status = response.status_code
     except httpx.TransportError as error:

@@ -1,4 +1,4 @@
-"""SRT and WebVTT."""
+"""Writes segments as SRT or WebVTT subtitles."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ def srt(segments: Sequence[Segment]) -> str:
     for number, cue in enumerate(_cues(segments, labelled=True), 1):
         # SRT has no escapes: players show entities as they stand, and obey <i> and {\an8}.
         text = "\n".join(cue.lines).translate(str.maketrans("<>{}", "‹›｛｝"))
-        blocks.append(f"{number}\n{_clock(cue.start, ',')} --> {_clock(cue.end, ',')}\n{text}\n\n")
+        blocks.append(
+            f"{number}\n{_timestamp(cue.start, ',')} --> {_timestamp(cue.end, ',')}\n{text}\n\n"
+        )
     return "".join(blocks)
 
 
@@ -34,7 +36,9 @@ def vtt(segments: Sequence[Segment]) -> str:
     for cue in _cues(segments, labelled=False):
         voice = "" if cue.channel is None else f"<v Channel {cue.channel}>"
         text = html.escape("\n".join(cue.lines), quote=False)
-        blocks.append(f"{_clock(cue.start, '.')} --> {_clock(cue.end, '.')}\n{voice}{text}\n\n")
+        blocks.append(
+            f"{_timestamp(cue.start, '.')} --> {_timestamp(cue.end, '.')}\n{voice}{text}\n\n"
+        )
     return "".join(blocks)
 
 
@@ -43,19 +47,24 @@ def _cues(segments: Sequence[Segment], labelled: bool) -> list[Cue]:
     cues = []
     for segment in segments:
         label = f"[{segment.channel}] " if labelled and segment.channel is not None else ""
-        lines = _balanced(" ".join((label + segment.text).split())) if segment.text.strip() else []
+        lines = (
+            _balanced_lines(" ".join((label + segment.text).split()))
+            if segment.text.strip()
+            else []
+        )
         start = round(segment.start * 1000)
-        length, total = max(round(segment.end * 1000) - start, len(lines)), sum(map(len, lines))
+        duration = max(round(segment.end * 1000) - start, len(lines))
+        characters = sum(map(len, lines))
         for first in range(0, len(lines), CUE_LINES):
             begin, end = (
-                start + length * sum(map(len, lines[:upto])) // total
+                start + duration * sum(map(len, lines[:upto])) // characters
                 for upto in (first, first + CUE_LINES)
             )
             cues.append(Cue(begin, max(end, begin + 1), lines[first:][:CUE_LINES], segment.channel))
     return sorted(cues, key=lambda cue: cue.start)
 
 
-def _balanced(text: str) -> list[str]:
+def _balanced_lines(text: str) -> list[str]:
     """As few lines as fit, evened out so that none is left with a single word."""
     lines = list(_wrap(text, LINE_COLUMNS))
     longest_word = max(sum(map(_columns, word)) for word in text.split())
@@ -70,7 +79,8 @@ def _balanced(text: str) -> list[str]:
 def _wrap(text: str, columns: int) -> Iterator[str]:
     """Breaks at a space where there is one, and else anywhere, as Japanese and Chinese need."""
     while text:
-        used = fits = 0
+        used = 0  # columns
+        fits = 0  # characters
         while fits < len(text) and (used := used + _columns(text[fits])) <= columns:
             fits += 1
         space = text.rfind(" ", 1, fits + 1)
@@ -85,6 +95,6 @@ def _columns(character: str) -> int:
     return 2 if unicodedata.east_asian_width(character) in "WF" else 1
 
 
-def _clock(milliseconds: int, separator: str) -> str:
+def _timestamp(milliseconds: int, separator: str) -> str:
     seconds, rest = divmod(milliseconds, 1000)
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{separator}{rest:03}"

@@ -1,6 +1,6 @@
 """Child processes that cannot outlive their parent, even after kill -9.
 
-Run as a script, this file is the go-between: it starts a command in a process group of its own
+Run as a script, this file is a wrapper process: it starts a command in a process group of its own
 and kills that group when its standard input closes, which the parent's death does.
 """
 
@@ -42,12 +42,12 @@ def child(
 
 
 def die_with_parent() -> None:
-    """For a child to call: Linux then kills it, even hung, when the thread that started it ends."""
+    """For a child to call: Linux kills it, even if hung, when the thread that started it ends."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
-def _go_between(command: list[str]) -> int:
+def _run_wrapped(command: list[str]) -> int:
     process = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
 
     def kill_group() -> None:
@@ -66,4 +66,4 @@ def _go_between(command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(_go_between(sys.argv[1:]))
+    sys.exit(_run_wrapped(sys.argv[1:]))

@@ -1,4 +1,4 @@
-"""A Redis server of our own, for `reelmill run` and `reelmill up`."""
+"""A Redis server as a child process, for `reelmill run` and `reelmill up`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from reelmill.tasks.errors import Unavailable
 from reelmill.tasks.processes import child_process
 
 INSTALL_REDIS = "apt install redis-server, or brew install redis"
-_SOCKET_PATH = r"[A-Za-z0-9_./-]{1,100}"  # what a socket's address holds, and a URL leaves alone
+_SOCKET_PATH = r"[A-Za-z0-9_./-]{1,100}"  # short enough for a socket, and needs no URL escapes
 
 
 def redis_program() -> str | None:
@@ -27,7 +27,7 @@ def redis_program() -> str | None:
 
 @contextlib.contextmanager
 def private_redis(program: str, folder: Path) -> Iterator[str]:
-    """Gives its URL."""
+    """Runs a server until the block ends, and yields its URL."""
     with socket_for(folder) as socket, redis_server(program, folder, socket):
         yield f"unix://{socket}"
 
@@ -50,7 +50,7 @@ def redis_server(program: str, folder: Path, socket: Path) -> Iterator[subproces
     command += ["--dir", str(folder), "--logfile", str(log), "--save", ""]
     command += ["--appendonly", "yes"]
     with child_process.child(command, stdout=subprocess.DEVNULL, stderr=sys.stderr) as process:
-        while not _answers(f"unix://{socket}"):
+        while not _is_ready(f"unix://{socket}"):
             if process.poll() is not None:
                 lines = log.read_text(errors="replace").splitlines() if log.exists() else []
                 last = "".join(lines[-1:])
@@ -59,7 +59,7 @@ def redis_server(program: str, folder: Path, socket: Path) -> Iterator[subproces
         yield process
 
 
-def _answers(url: str) -> bool:
+def _is_ready(url: str) -> bool:
     with (
         contextlib.suppress(redis.ConnectionError),
         redis.Redis.from_url(url, retry=None) as client,

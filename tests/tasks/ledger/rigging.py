@@ -16,7 +16,9 @@ from reelmill.tasks.spec import parse_spec
 
 SWITCHES = {
     "fencing": {"job.status == 'running' and job.attempt == attempt": "true"},
-    "reaping": {"local lease, cap, limit =": "do return 0 end local lease, cap, limit ="},
+    "reaping": {
+        "local lease, max_attempts, limit =": "do return 0 end local lease, max_attempts, limit ="
+    },
 }
 OUR_CLOCK = {
     "redis.call('TIME')": "{redis.call('GET', ns .. 'clock'), 0}",

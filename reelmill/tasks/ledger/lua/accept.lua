@@ -1,22 +1,24 @@
--- Records a job and queues its message. Gives {outcome, id}: accepted, known, conflict, full, or
+-- Records a job and queues its message. Returns {outcome, id}: accepted, known, conflict, full, or
 -- foreign when the batch is another tenant's.
-local id, order, message, task, priority, tenant, batch, key, deliveries, idempotency, fingerprint,
-  max_queued = unpack(args)
+local id, definition, message, task, priority, tenant, batch, key, deliveries, idempotency,
+  fingerprint, max_queued = unpack(args)
 
 if redis.call('EXISTS', ns .. 'job:' .. id) == 1 then return {'accepted', id} end
 local owner = batch ~= '' and redis.call('HGET', ns .. 'batch:' .. batch, 'tenant')
 if owner and owner ~= tenant then return {'foreign', id} end
-local keys = ns .. 'idempotency:' .. tenant
-local known = idempotency ~= '' and redis.call('HGET', keys, idempotency)
+local idempotency_keys = ns .. 'idempotency:' .. tenant
+local known = idempotency ~= '' and redis.call('HGET', idempotency_keys, idempotency)
 if known then
   local same = redis.call('HGET', ns .. 'job:' .. known, 'fingerprint') == fingerprint
   return {same and 'known' or 'conflict', known}
 end
-if redis.call('ZCARD', ns .. 'index:all:queued') >= tonumber(max_queued) then return {'full', id} end
+if redis.call('ZCARD', ns .. 'index:all:queued') >= tonumber(max_queued) then
+  return {'full', id}
+end
 
 local job = {id = id, key = ns .. 'job:' .. id, task = task, priority = priority, tenant = tenant}
 job.number = redis.call('INCR', ns .. 'counter')
-if batch ~= '' then
+if batch ~= '' then  -- number a result key that the batch already has
   local record = ns .. 'batch:' .. batch
   redis.call('HSETNX', record, 'tenant', tenant)
   redis.call('HSETNX', record, 'created', now)
@@ -29,15 +31,15 @@ if batch ~= '' then
   job.batch = batch
   redis.call('HSET', job.key, 'batch', batch)
 end
-redis.call('HSET', job.key, 'order', order, 'message', message, 'task', task, 'priority', priority,
-  'tenant', tenant, 'key', key ~= '' and key or 'sample_0', 'number', job.number, 'attempt', 0,
-  'created', now)
+redis.call('HSET', job.key, 'order', definition, 'message', message, 'task', task,
+  'priority', priority, 'tenant', tenant, 'key', key ~= '' and key or 'sample_0',
+  'number', job.number, 'attempt', 0, 'created', now)
 if deliveries ~= '' then redis.call('HSET', job.key, 'deliveries', deliveries) end
 if idempotency ~= '' then
-  redis.call('HSET', keys, idempotency, id)
+  redis.call('HSET', idempotency_keys, idempotency, id)
   redis.call('HSET', job.key, 'idempotency', idempotency, 'fingerprint', fingerprint)
 end
 redis.call('ZREM', ns .. 'garbage', id)
-move(job, 'queued')
+set_status(job, 'queued')
 publish(job, false)
 return {'accepted', id}

@@ -1,13 +1,13 @@
--- Gives queued jobs a lease and their next attempt number. After the worker and the lease come
--- pairs of id and token. Returns a JSON list of their records, with false for a duplicate message.
--- The token lets the same call, sent again, get the same attempt.
+-- Claims queued jobs for a worker: each gets a lease and its next attempt number. The arguments are
+-- the worker's name and the lease time, then pairs of id and token. Returns a JSON list of their
+-- records, with false for a job that is not queued. A repeated token gets the same attempt again.
 local worker, lease = args[1], args[2]
 
 local function claim(id, token)
-  local job = load(id)
+  local job = load_job(id)
   if not job then return false end
   if job.status == 'queued' then
-    move(job, 'running')
+    set_status(job, 'running')
     redis.call('HINCRBY', job.key, 'attempt', 1)
     redis.call('HINCRBY', job.key, 'attempts', 1)
     redis.call('HSET', job.key, 'token', token, 'worker', worker, 'started', now)
@@ -18,7 +18,7 @@ local function claim(id, token)
   return redis.call('HGETALL', job.key)
 end
 
-even_when_full()
+allow_writes_when_full()
 local records = {}
 for i = 3, #args, 2 do records[#records + 1] = claim(args[i], args[i + 1]) end
 return cjson.encode(records)

@@ -1,11 +1,12 @@
--- Forgets a job in any state, which fences its running attempt, and marks its memory to go too.
--- Gives 1 when no attempt can be at work. Else the sweep waits for it to let go, or for one lease.
-even_when_full()
+-- Removes a job's record in any state, which fences its running attempt, and marks its media cache
+-- for removal. Returns 1 when no attempt can be running. Otherwise the garbage is due once that
+-- attempt is released or finished, or after one lease.
+allow_writes_when_full()
 local id, lease = unpack(args)
-local job = load(id)
+local job = load_job(id)
 if not job then return 0 end
-local at_work = job.status == 'running' or (job.status == 'cancelled' and job.attempt ~= '0')
-forget(job)
+local may_be_running = job.status == 'running' or (job.status == 'cancelled' and job.attempt ~= '0')
+remove_record(job)
 redis.call('HSET', ns .. 'deleted', id, '')
-if at_work then redis.call('ZADD', ns .. 'garbage', now + lease, id) end
-return at_work and 0 or 1
+if may_be_running then redis.call('ZADD', ns .. 'garbage', now + lease, id) end
+return may_be_running and 0 or 1

@@ -1,10 +1,10 @@
--- Renews leases. After the lease come triples of id, attempt and progress.
--- Gives the positions of the triples whose attempt no longer holds its job.
-even_when_full()
+-- Renews leases. The arguments are the lease time, then triples of id, attempt and progress.
+-- Returns the positions of the triples whose attempt no longer holds its job.
+allow_writes_when_full()
 local lost = {}
 for i = 2, #args, 3 do
-  local job = load(args[i])
-  if holds(job, args[i + 1]) then
+  local job = load_job(args[i])
+  if holds_lease(job, args[i + 1]) then
     redis.call('ZADD', ns .. 'timers', now + args[1], job.id)
     redis.call('HSET', job.key, 'progress', args[i + 2])
   else

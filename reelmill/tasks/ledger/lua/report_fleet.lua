@@ -1,12 +1,12 @@
--- Adds to the fleet's counters, and renews or ends one worker's presence. Gives 1 when more
--- endings wait to be counted. With an empty `id` it only counts endings.
+-- Adds to the fleet's counters, and records one worker's heartbeat or removes that worker. Returns
+-- 1 when more ended jobs wait to be counted. With an empty `id` it only counts those.
 --
 -- fleet:workers          hash   worker id -> its JSON
--- fleet:alive            zset   worker ids by when their presence runs out
--- fleet:serial:<id>      int    the worker's last counted batch, so that none counts twice
+-- fleet:alive            zset   worker ids by when their heartbeat times out
+-- fleet:serial:<id>      int    the worker's last counted report, so that none counts twice
 -- fleet:counters:1       hash   a name and its labels, joined by spaces -> sum
 -- fleet:counted          int    the time up to which `ended` has been read
-local id, presence, life, serial, amounts, limit = unpack(args)
+local id, worker_json, timeout, serial, amounts, limit = unpack(args)
 local counters = ns .. 'fleet:counters:1'
 
 local function remove(worker)
@@ -14,27 +14,30 @@ local function remove(worker)
   redis.call('ZREM', ns .. 'fleet:alive', worker)
 end
 
-even_when_full()
-for _, gone in ipairs(redis.call('ZRANGEBYSCORE', ns .. 'fleet:alive', '-inf', now)) do remove(gone) end
-if presence ~= '' then
-  redis.call('HSET', ns .. 'fleet:workers', id, presence)
-  redis.call('ZADD', ns .. 'fleet:alive', now + life, id)
+allow_writes_when_full()
+for _, gone in ipairs(redis.call('ZRANGEBYSCORE', ns .. 'fleet:alive', '-inf', now)) do
+  remove(gone)
+end
+if worker_json ~= '' then
+  redis.call('HSET', ns .. 'fleet:workers', id, worker_json)
+  redis.call('ZADD', ns .. 'fleet:alive', now + timeout, id)
 else
   remove(id)
 end
 
-local mark = ns .. 'fleet:serial:' .. id
-if amounts ~= '{}' and redis.call('GET', mark) ~= serial then
-  redis.call('SET', mark, serial, 'EX', 86400)
+local serial_key = ns .. 'fleet:serial:' .. id
+if amounts ~= '{}' and redis.call('GET', serial_key) ~= serial then
+  redis.call('SET', serial_key, serial, 'EX', 86400)
   for name, amount in pairs(cjson.decode(amounts)) do
     redis.call('HINCRBYFLOAT', counters, name, amount)
   end
 end
 
 -- A job that was cancelled or ran out of attempts has no result, and no worker saw it end.
--- Only whole milliseconds are read, so that no ending falls between two calls.
+-- Only whole milliseconds are read, so that no job falls between two calls.
 local since = '(' .. (redis.call('GET', ns .. 'fleet:counted') or '0')
-local page = redis.call('ZRANGEBYSCORE', ns .. 'ended', since, now - 1, 'WITHSCORES', 'LIMIT', 0, limit)
+local page = redis.call('ZRANGEBYSCORE', ns .. 'ended', since, now - 1,
+  'WITHSCORES', 'LIMIT', 0, limit)
 if #page == 0 then return 0 end
 for _, job in ipairs(redis.call('ZRANGEBYSCORE', ns .. 'ended', since, page[#page])) do
   local result, task, status, code = unpack(
