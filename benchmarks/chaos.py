@@ -11,10 +11,10 @@ import time
 from pathlib import Path
 
 from reelmill.tasks.storage.s3 import s3_client
-from tests.chaos.storm import FAULTS, Storm
+from tests.chaos.chaos_run import FAULTS, ChaosRun
 from tests.loopback import LOOPBACK_ONLY
 from tests.seaweedfs import SeaweedFS, using
-from tests.tasks.ledger.rigging import SWITCHES
+from tests.tasks.ledger.instrumented import GUARD_REMOVALS
 
 # For each 2,500 jobs. SeaweedFS needs a quarter of a minute to come back from a kill.
 ROUND = [
@@ -32,16 +32,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--without", choices=SWITCHES, help="take this guard out of the ledger")
-    given = parser.parse_args()
+    parser.add_argument(
+        "--without", choices=GUARD_REMOVALS, help="take this guard out of the ledger"
+    )
+    arguments = parser.parse_args()
     os.environ.update(LOOPBACK_ONLY)
-    faults, started = ROUND * max(given.jobs // 2500, 1), time.monotonic()
+    faults = ROUND * max(arguments.jobs // 2500, 1)
+    started = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         (data := Path(folder, "s3")).mkdir()
         with SeaweedFS(data) as s3, using(s3):
             s3_client().create_bucket(Bucket="chaos")
-            with Storm(Path(folder), s3, "s3://chaos", given.seed, given.without) as storm:
-                outcome = storm.run(given.jobs, faults)
+            with ChaosRun(
+                Path(folder), s3, "s3://chaos", arguments.seed, arguments.without
+            ) as chaos:
+                outcome = chaos.run(arguments.jobs, faults)
     print(f"faults      {dict(collections.Counter(faults))}")
     print(f"endings     {dict(outcome.endings)}")
     print(f"run again   {outcome.run_again} jobs")

@@ -26,7 +26,7 @@ from reelmill.tasks.spec import parse_spec
 from reelmill.tasks.storage.pinning import pin_file
 from tests.loopback import LOOPBACK_ONLY
 from tests.servers import Redis
-from tests.tasks.ledger.rigging import order_of, pop
+from tests.tasks.ledger.instrumented import definition_of, pop
 from tests.workers import FakeWorker
 
 CONCURRENCY = 256  # the peer gets the same
@@ -34,7 +34,7 @@ IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 
 @contextlib.contextmanager
-def fresh(*redis_settings):
+def new_redis(*redis_settings):
     """The store is in memory where it can be, so that a disk's fsync is not what is measured."""
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -51,7 +51,7 @@ def cpu_seconds(server):
     return sum(psutil.Process(server.pid).cpu_times()[:2])
 
 
-def drain(left, jobs, worker, redis):
+def measure_rate(left, jobs, worker, redis):
     """Jobs a second, and CPU microseconds a job in the worker and in Redis, past the warm-up."""
     marks = []
     for share in (0.9, 0.1):
@@ -64,7 +64,7 @@ def drain(left, jobs, worker, redis):
 
 
 def celery_round(kind, jobs):
-    with fresh() as (redis, _), bare_celery.create_app(redis.url, kind == "tuned") as app:
+    with new_redis() as (redis, _), bare_celery.create_app(redis.url, kind == "tuned") as app:
         for _ in range(jobs):
             app.send_task("empty", [new_id()], ignore_result=True)
         client = Ledger(Settings(redis_url=redis.url)).redis
@@ -78,18 +78,16 @@ def celery_round(kind, jobs):
         ]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as worker:
             try:
-                return drain(lambda: client.llen("celery"), jobs, worker, redis)
+                return measure_rate(lambda: client.llen("celery"), jobs, worker, redis)
             finally:
                 worker.kill()
 
 
 def queue_jobs(settings, jobs):
     (path := settings.home_folder / "a.wav").write_bytes(b"sound")
-    service, spec, source = (
-        JobService.open(settings),
-        parse_spec({"input": "any"}),
-        pin_file(path, 100),
-    )
+    service = JobService.open(settings)
+    spec = parse_spec({"input": "any"})
+    source = pin_file(path, 100)
     for _ in range(jobs):
         service.accept(spec, Staged(new_id(), source, "a"))
     return service
@@ -107,21 +105,23 @@ def fake_worker(settings):
 
 
 def reelmill_round(jobs):
-    with fresh() as (redis, settings):
+    with new_redis() as (redis, settings):
         service = queue_jobs(settings, jobs)
         with fake_worker(settings) as worker:
-            return drain(lambda: jobs - service.counts()["succeeded"], jobs, worker.process, redis)
+            return measure_rate(
+                lambda: jobs - service.counts()["succeeded"], jobs, worker.process, redis
+            )
 
 
-def throughput(given):
+def throughput(arguments):
     rounds = {
-        "Reelmill": lambda: reelmill_round(given.jobs),
-        "bare Celery": lambda: celery_round("default", given.jobs),
-        "bare Celery, ack_emulation off": lambda: celery_round("tuned", given.jobs),
+        "Reelmill": lambda: reelmill_round(arguments.jobs),
+        "bare Celery": lambda: celery_round("default", arguments.jobs),
+        "bare Celery, ack_emulation off": lambda: celery_round("tuned", arguments.jobs),
     }
-    turns = [[run() for run in rounds.values()] for _ in range(given.rounds)]
+    samples = [[run() for run in rounds.values()] for _ in range(arguments.rounds)]
     medians = [
-        list(map(statistics.median, zip(*each, strict=True))) for each in zip(*turns, strict=True)
+        list(map(statistics.median, zip(*each, strict=True))) for each in zip(*samples, strict=True)
     ]
     print(f"{'':32}{'jobs/s':>8}{'worker µs':>11}{'Redis µs':>10}{'our rate':>10}{'by CPU':>8}")
     for name, (rate, worker, redis) in zip(rounds, medians, strict=True):
@@ -131,7 +131,9 @@ def throughput(given):
 
 def fill(ledger, jobs):
     """The real script, with the arguments of a real call, sent a thousand at a time."""
-    script, calls, definition = ledger._scripts["accept"], [], order_of()
+    script = ledger._scripts["accept"]
+    calls = []
+    definition = definition_of()
     ledger._scripts["accept"] = lambda args: calls.append(args) or ["accepted", ""]
     for _ in range(jobs // 1000):
         for _ in range(1000):
@@ -152,7 +154,7 @@ def script_microseconds(ledger, calls):
 
 
 def costs(ledger, calls=50):
-    definition = order_of()
+    definition = definition_of()
     accepts = [
         (ledger.accept, new_id(), definition, DEFAULT_TENANT, None, "a") for _ in range(calls)
     ]
@@ -166,31 +168,34 @@ def costs(ledger, calls=50):
     return found
 
 
-def backlog(given):
+def backlog(arguments):
     plain = ("--appendonly", "no")  # a rewrite in the background would be all that we measured
-    with fresh(*plain) as (_, few), fresh(*plain) as (_, many):
+    with new_redis(*plain) as (_, few), new_redis(*plain) as (_, many):
         ledgers = [Ledger(few), Ledger(many)]
         fill(ledgers[0], 1000)
-        fill(ledgers[1], given.waiting)
-        memory = ledgers[1].redis.info("memory")["used_memory"] / given.waiting
-        turns = [[costs(ledger) for ledger in ledgers] for _ in range(60)]
-    print(f"{'µs in Redis, with waiting:':28}{1000:>10,}{given.waiting:>12,}{'ratio':>8}")
-    for name in turns[0][0]:
-        short, long = (statistics.median(turn[side][name] for turn in turns) for side in (0, 1))
+        fill(ledgers[1], arguments.waiting)
+        memory = ledgers[1].redis.info("memory")["used_memory"] / arguments.waiting
+        samples = [[costs(ledger) for ledger in ledgers] for _ in range(60)]
+    print(f"{'µs in Redis, with waiting:':28}{1000:>10,}{arguments.waiting:>12,}{'ratio':>8}")
+    for name in samples[0][0]:
+        short, long = (
+            statistics.median(sample[side][name] for sample in samples) for side in (0, 1)
+        )
         print(f"{name:28}{short:10.0f}{long:12.0f}{long / short:8.2f}")
     print(f"a waiting job takes {memory:.0f} bytes of Redis")
 
 
-def memory(given):
-    with fresh() as (_, settings):
-        service = queue_jobs(settings, given.memory_jobs)
+def memory(arguments):
+    with new_redis() as (_, settings):
+        service = queue_jobs(settings, arguments.memory_jobs)
         with fake_worker(settings) as worker:
             for fifth in range(1, 6):
-                while (done := service.counts()["succeeded"]) < given.memory_jobs * fifth // 5:
+                while (done := service.counts()["succeeded"]) < arguments.memory_jobs * fifth // 5:
                     assert worker.process.poll() is None, "the worker stopped"
                     time.sleep(0.2)
                 process = psutil.Process(worker.process.pid)
-                resident, threads = process.memory_info().rss / 2**20, process.num_threads()
+                resident = process.memory_info().rss / 2**20
+                threads = process.num_threads()
                 print(f"after {done:6} jobs  {resident:6.1f} MiB  {threads} threads", flush=True)
 
 
@@ -204,12 +209,12 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--waiting", type=int, default=1_000_000)
     parser.add_argument("--memory-jobs", type=int, default=50_000)
-    given = parser.parse_args()
-    if unknown := set(given.parts) - set(parts):
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()}")
     os.environ.update(LOOPBACK_ONLY)
-    for name in given.parts or parts:
-        parts[name](given)
+    for name in arguments.parts or parts:
+        parts[name](arguments)
         print(f"load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores\n", flush=True)
 
 

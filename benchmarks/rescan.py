@@ -22,7 +22,7 @@ from msgspec.structs import replace
 from reelmill.tasks.retry import Retrier
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage.s3 import s3_client
-from tests.ingest.scene import Scene
+from tests.ingest.drop_folder import DropFolder
 from tests.loopback import LOOPBACK_ONLY
 from tests.seaweedfs import SeaweedFS, using
 from tests.servers import Redis
@@ -44,8 +44,8 @@ def fill(port, numbers):
     connection.close()
 
 
-def mark_finished(scene):
-    watcher = scene.watcher()
+def mark_finished(drop_folder):
+    watcher = drop_folder.watcher()
     sample = watcher.versions.read("sample/0.wav").record
     assert sample.state == "succeeded"
     for page in watcher.inbox.store.pages("", Retrier(60)):
@@ -57,8 +57,8 @@ def mark_finished(scene):
             if not entry.key.startswith("sample/")
         }
         if records:
-            scene.service.ledger.redis.hset(watcher.versions.redis_key, mapping=records)
-    return scene.service.ledger.redis.memory_usage(watcher.versions.redis_key, samples=0)
+            drop_folder.service.ledger.redis.hset(watcher.versions.redis_key, mapping=records)
+    return drop_folder.service.ledger.redis.memory_usage(watcher.versions.redis_key, samples=0)
 
 
 def main():
@@ -70,24 +70,28 @@ def main():
         (data := Path(folder, "s3")).mkdir()
         with Redis(folder) as redis, SeaweedFS(data) as s3, using(s3):
             s3_client().create_bucket(Bucket="media")
-            scene = Scene(Settings(home=folder, redis_url=redis.url), "s3://media")
+            drop_folder = DropFolder(Settings(home=folder, redis_url=redis.url), "s3://media")
             for number in range(SAMPLE):
-                scene.drop(f"sample/{number}.wav")
-            scene.cycle()
+                drop_folder.drop(f"sample/{number}.wav")
+            drop_folder.run_round()
             with ThreadPoolExecutor(4) as threads:
                 shares = [range(SAMPLE + first, objects, 4) for first in range(4)]
                 list(threads.map(fill, [s3.port] * 4, shares))
-            memory = mark_finished(scene)
-            records = scene.service.ledger.redis.hlen(scene.watcher().versions.redis_key)
+            memory = mark_finished(drop_folder)
+            records = drop_folder.service.ledger.redis.hlen(
+                drop_folder.watcher().versions.redis_key
+            )
 
             requests = collections.Counter()
             s3_client().meta.events.register(
                 "before-call.s3", lambda model, **_: requests.update([model.name])
             )
-            started, cpu = time.monotonic(), time.process_time()
-            scene.scan()
-            seconds, cpu = time.monotonic() - started, time.process_time() - cpu
-            submitted = len(scene.jobs()) - SAMPLE
+            started = time.monotonic()
+            cpu = time.process_time()
+            drop_folder.scan()
+            seconds = time.monotonic() - started
+            cpu = time.process_time() - cpu
+            submitted = len(drop_folder.jobs()) - SAMPLE
 
     print(f"finished objects  {records}, {memory / records:.0f} bytes of Redis each")
     print(f"jobs submitted    {submitted}")

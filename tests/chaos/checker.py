@@ -1,4 +1,4 @@
-"""Judges a chaos run from Redis's append-only file and the bucket. It uses no code of Reelmill.
+"""Checks a chaos run from Redis's append-only file and the bucket. It uses no code of Reelmill.
 
 The file holds every write that any script made, in order, so it shows a second commit even when
 the last state looks right.
@@ -15,7 +15,7 @@ FINAL = ("succeeded", "failed", "cancelled")
 
 
 @dataclasses.dataclass
-class Promise:
+class Expectation:
     """What the producer was told, and what it expects."""
 
     metadata: dict
@@ -25,7 +25,7 @@ class Promise:
 
 
 @dataclasses.dataclass
-class Story:
+class JobHistory:
     attempts: int = 0
     endings: list = dataclasses.field(default_factory=list)
     commits: list = dataclasses.field(default_factory=list)  # (key, the attempt that held the job)
@@ -42,60 +42,68 @@ def commands(folder):
                 yield words
 
 
-def stories_in(folder):
-    stories = collections.defaultdict(Story)
+def read_histories(folder):
+    histories = collections.defaultdict(JobHistory)
     for name, *words in commands(folder):
         if not words or not (job := re.fullmatch(r"[^:]+:job:(\w+)", words[0])):
             continue
-        story, fields = stories[job[1]], dict(zip(words[1::2], words[2::2], strict=False))
+        history = histories[job[1]]
+        fields = dict(zip(words[1::2], words[2::2], strict=False))
         if name == "HINCRBY" and "attempt" in fields:
-            story.attempts += 1
+            history.attempts += 1
         elif name == "HSET":
             if "result" in fields:
-                story.commits.append((fields["result"], story.attempts))
-            story.status = fields.get("status", story.status)
+                history.commits.append((fields["result"], history.attempts))
+            history.status = fields.get("status", history.status)
             if fields.get("status") in FINAL:
-                story.endings.append(fields["status"])
-    return stories
+                history.endings.append(fields["status"])
+    return histories
 
 
-def check(promises, stories, read):
-    """Gives the job ids of each kind of violation. `read` gives an object's bytes, or None."""
+def check(expectations, histories, read):
+    """Returns the job ids of each kind of violation. `read` returns an object's bytes, or None."""
 
-    def judge(job_id):
-        return list(_violations(job_id, promises[job_id], stories.get(job_id, Story()), read))
+    def violations_of(job_id):
+        return list(
+            _violations(job_id, expectations[job_id], histories.get(job_id, JobHistory()), read)
+        )
 
     found = collections.defaultdict(list)
     with ThreadPoolExecutor(4) as threads:
-        for job_id, kinds in zip(promises, threads.map(judge, promises), strict=True):
+        for job_id, kinds in zip(
+            expectations, threads.map(violations_of, expectations), strict=True
+        ):
             for kind in kinds:
                 found[kind].append(job_id)
-    for job_id in stories.keys() - promises.keys():
+    for job_id in histories.keys() - expectations.keys():
         found["never submitted"].append(job_id)
     return dict(found)
 
 
-def _violations(job_id, promise, story, read):
-    if story.status not in FINAL:
+def _violations(job_id, expectation, history, read):
+    if history.status not in FINAL:
         yield "lost"
         return
-    if len(story.endings) > 1 or len(story.commits) > 1:
+    if len(history.endings) > 1 or len(history.commits) > 1:
         yield "committed twice"
-    if any(f"/result-{holder}." not in key for key, holder in story.commits):
+    if any(f"/result-{holder}." not in key for key, holder in history.commits):
         yield "committed by a stale attempt"
-    if story.status == "cancelled":
-        if not promise.cancelled or story.commits:
+    if history.status == "cancelled":
+        if not expectation.cancelled or history.commits:
             yield "wrong ending"
         return
-    if story.status != ("failed" if promise.text is None else "succeeded") or not story.commits:
+    if (
+        history.status != ("failed" if expectation.text is None else "succeeded")
+        or not history.commits
+    ):
         yield "wrong ending"
         return
-    result = _decoded(read(f"store/{story.commits[-1][0]}"))
-    expected = {"id": job_id, "status": story.status, "text": promise.text or ""}
-    expected["metadata"] = promise.metadata
+    result = _decoded(read(f"store/{history.commits[-1][0]}"))
+    expected = {"id": job_id, "status": history.status, "text": expectation.text or ""}
+    expected["metadata"] = expectation.metadata
     if {name: result.get(name) for name in expected} != expected:
         yield "torn result"
-    elif promise.copy and promise.text and _decoded(read(promise.copy)) != result:
+    elif expectation.copy and expectation.text and _decoded(read(expectation.copy)) != result:
         yield "wrong copy"
 
 

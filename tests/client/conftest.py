@@ -7,18 +7,18 @@ from tests.api.rig import StandIn, serving
 
 
 @pytest.fixture(params=["redis", "http"])
-def way(request, settings):
-    """Gives the arguments of a client, for each way to Reelmill. Takes changes to the settings."""
+def client_arguments(request, settings):
+    """A function from changed settings to a client's arguments, for each transport."""
     with contextlib.ExitStack() as stack:
 
-        def way(**changes):
+        def client_arguments(**changes):
             changed = replace(settings, **changes)
             if request.param == "redis":
                 return {"settings": changed}
             url = stack.enter_context(serving(changed, api_tokens="ann:token-a"))
             return {"url": url, "token": "token-a"}
 
-        yield way
+        yield client_arguments
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ def queued(user, count):
     return sorted(wait_until(records, 60), key=lambda record: record.info.key)
 
 
-def settle(user):
+def wait_until_idle(user):
     """Returns once the worker has handled what was queued before."""
     assert user.s("echo", 1).delay().get(30) == 1
 
@@ -68,7 +68,7 @@ def test_a_chain_goes_on_once_with_a_dict_and_holds_no_worker(user):
     chain = user.s("echo", URL) | user.s("reelmill.job", language="de") | user.s("text_of")
     pending = chain.delay()
     (record,) = queued(user, 1)
-    settle(user)
+    wait_until_idle(user)
     assert (record.definition.spec.language, pending.ready()) == ("de", False)
     reply = record.definition.replies["celery"]
     assert (reply["broker"] is None) == user.shares
@@ -76,8 +76,8 @@ def test_a_chain_goes_on_once_with_a_dict_and_holds_no_worker(user):
     user.worker.finish(record.info.id, "guten Tag")
     assert pending.get(30) == "guten Tag"
     send_reply(reply, user.worker.service.ledger.settings.redis_url)
-    settle(user)
-    settle(user)
+    wait_until_idle(user)
+    wait_until_idle(user)
     assert user.redis.get(f"runs:{record.info.id}") == "1"
 
 
@@ -110,7 +110,7 @@ def test_tasks_that_get_no_reply_poll(user):
     names = ["reelmill.job", "reelmill.job", "through_api"]
     pending = [(user.s(n, URL, idempotency_key=n) | user.s("text_of")).delay() for n in names]
     queued(user, 2)
-    settle(user)
+    wait_until_idle(user)
     user.worker.finish_all()
     assert [each.get(30) for each in pending] == ["hello"] * 3
 

@@ -18,8 +18,8 @@ from tests.servers import Redis, free_port, wait_until
 
 
 @pytest.fixture
-def client(way):
-    with Client(**way()) as client:
+def client(client_arguments):
+    with Client(**client_arguments()) as client:
         yield client
 
 
@@ -30,10 +30,10 @@ class Pipe:
         self.read = io.BytesIO(content).read
 
 
-def test_a_local_file_reaches_a_worker_through_s3(way, settings, bucket, tmp_path):
+def test_a_local_file_reaches_a_worker_through_s3(client_arguments, settings, bucket, tmp_path):
     store = f"s3://{bucket}/store"
     (path := tmp_path / "talk.wav").write_text("good morning")
-    job = Client(**way(store=store)).submit(path, metadata={"n": 1}, max_tokens=5)
+    job = Client(**client_arguments(store=store)).submit(path, metadata={"n": 1}, max_tokens=5)
     path.unlink()
     assert job.status() == "queued"
     StandIn(replace(settings, store=store, home=str(tmp_path / "elsewhere"))).finish(job.id)
@@ -88,8 +88,8 @@ def test_a_job_fails_is_retried_cancelled_and_deleted(client, worker):
                 call()
 
 
-def test_refusals_are_the_same_exceptions_either_way(way, worker):
-    client = Client(**way(max_queued=1))
+def test_refusals_are_the_same_exceptions_either_way(client_arguments, worker):
+    client = Client(**client_arguments(max_queued=1))
     job = client.submit(b"a", idempotency_key="ключ\n")
     assert client.submit(b"a", idempotency_key="ключ\n").id == job.id
     with pytest.raises(reelmill.IdempotencyConflict):
@@ -122,8 +122,9 @@ def test_a_batch_larger_than_one_request_is_followed_whole(client):
     assert [result.key for result in batch.results(30)][-2:] == ["talk_118", "talk_119"]
 
 
-def test_submit_many_waits_on_a_full_queue_and_sends_each_stream_whole(way, worker):
-    client, batches = Client(**way(max_queued=1)), []
+def test_submit_many_waits_on_a_full_queue_and_sends_each_stream_whole(client_arguments, worker):
+    client = Client(**client_arguments(max_queued=1))
+    batches = []
     inputs = [b"one", Pipe(b"two"), io.BytesIO(b"three")]
     thread = threading.Thread(
         target=lambda: batches.append(client.submit_many(inputs)), daemon=True
@@ -137,9 +138,9 @@ def test_submit_many_waits_on_a_full_queue_and_sends_each_stream_whole(way, work
         assert [result.text for result in batches[0].results(30)] == ["one", "two", "three"]
 
 
-def test_a_wait_rides_out_a_killed_redis(way, settings, tmp_path):
+def test_a_wait_survives_a_killed_redis(client_arguments, settings, tmp_path):
     with Redis(tmp_path) as redis:
-        job = Client(**way(redis_url=redis.url)).submit(b"still here")
+        job = Client(**client_arguments(redis_url=redis.url)).submit(b"still here")
         redis.kill()
         with pytest.raises(reelmill.Unavailable):
             job.status()
@@ -151,7 +152,7 @@ def test_a_wait_rides_out_a_killed_redis(way, settings, tmp_path):
         assert job.result(30).text == "still here"
 
 
-def test_the_async_client_does_the_same(way, worker):
+def test_the_async_client_does_the_same(client_arguments, worker):
     async def inputs():
         for content in (b"one", b"bad", b"three"):
             yield content
@@ -175,7 +176,7 @@ def test_the_async_client_does_the_same(way, worker):
             await again[0].delete()
             assert sum((await again.counts()).values()) == 2
 
-    asyncio.run(main(way(max_queued=1)))
+    asyncio.run(main(client_arguments(max_queued=1)))
 
 
 def test_async_waits_hold_no_thread(settings, worker):

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from reelmill.cli import main
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.storage.s3 import s3_client
-from tests.ingest.scene import Scene
+from tests.ingest.drop_folder import DropFolder
 from tests.seaweedfs import SeaweedFS, using
 
 
@@ -21,22 +21,22 @@ def seaweedfs(tmp_path_factory):
 @pytest.fixture
 def local(settings, tmp_path):
     (tmp_path / "in").mkdir()
-    return Scene(settings, str(tmp_path))
+    return DropFolder(settings, str(tmp_path))
 
 
 @pytest.fixture
 def on_moto(settings, bucket):
-    return Scene(settings, f"s3://{bucket}")
+    return DropFolder(settings, f"s3://{bucket}")
 
 
 @pytest.fixture
 def on_seaweedfs(settings, seaweedfs):
     with using(seaweedfs):
-        yield Scene(settings, f"s3://media/{new_id()}")
+        yield DropFolder(settings, f"s3://media/{new_id()}")
 
 
 @pytest.fixture(params=["local", "on_moto", "on_seaweedfs"])
-def scene(request):
+def drop_folder(request):
     return request.getfixturevalue(request.param)
 
 

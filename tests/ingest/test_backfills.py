@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from reelmill.cli.inputs import each_job, expand, named_inputs
 from reelmill.tasks.storage.pinning import pin_object
 from reelmill.tasks.storage.s3 import S3Store
-from tests.ingest.scene import finish, start, work
+from tests.ingest.drop_folder import finish, finish_queued, start_command
 from tests.servers import wait_until
 
 
@@ -58,7 +58,7 @@ def test_run_opens_a_prefix_or_a_whole_bucket(archive):
 
 
 def test_a_killed_backfill_resumes_into_its_batch(archive, reelmill):
-    with start(replace(archive.settings, max_queued=2), "submit", archive.folder) as first:
+    with start_command(replace(archive.settings, max_queued=2), "submit", archive.folder) as first:
         try:
             wait_until(lambda: len(archive.jobs()) == 2)
             finish(archive.service, archive.jobs()[0].info.id)
@@ -94,7 +94,7 @@ def test_only_new_versions_are_added_even_after_jobs_expire(archive, reelmill, t
 
 def test_waiting_joins_the_same_jobs(archive, reelmill):
     ids = reelmill("submit", archive.folder).stdout.split()
-    work(archive.service)
+    finish_queued(archive.service)
     call = reelmill("submit", archive.folder, "--wait", "--format", "json")
     assert [json.loads(line)["id"] for line in call.stdout.splitlines()] == ids
 
@@ -115,16 +115,19 @@ def test_a_wrong_prefix_says_why(archive, reelmill, arguments, words):
 
 @pytest.mark.parametrize("place", ["local", "on_moto"])
 def test_an_export_holds_every_job_once_in_order(archive, reelmill, request, place):
-    ids, scene = reelmill("submit", archive.folder).stdout.split(), request.getfixturevalue(place)
+    ids = reelmill("submit", archive.folder).stdout.split()
+    drop_folder = request.getfixturevalue(place)
     finish(archive.service, ids[1], error="no_audio")
     archive.service.cancel(ids[2])
-    work(archive.service, "two\nlines")
+    finish_queued(archive.service, "two\nlines")
     batch = archive.jobs()[0].info.batch
     for size, lengths in [(1, [1] * 5), (2, [2, 2, 1])]:
-        call = reelmill("export", batch, "--to", scene.to, "--shard-size", size)
+        call = reelmill("export", batch, "--to", drop_folder.to, "--shard-size", size)
         assert call.exit_code == 0
-        assert call.stdout.splitlines() == [scene.to + name for name in scene.outputs()]
-        shards = [scene.files.get(f"out/{name}").splitlines() for name in scene.outputs()]
+        assert call.stdout.splitlines() == [drop_folder.to + name for name in drop_folder.outputs()]
+        shards = [
+            drop_folder.files.get(f"out/{name}").splitlines() for name in drop_folder.outputs()
+        ]
         assert list(map(len, shards)) == lengths
     results = [json.loads(line) for shard in shards for line in shard]
     assert [result["id"] for result in results] == ids
@@ -140,8 +143,10 @@ def test_an_export_is_never_silently_short(archive, reelmill, tmp_path):
     assert refused.exit_code == 1 and "4 jobs have not ended" in refused.stderr
     assert "exported 1 of 5" in reelmill(*export, "--partial").stderr
     archive.service.delete(ids[1])
-    with start(archive.settings, *export, "--wait", stderr=subprocess.PIPE, text=True) as process:
-        work(archive.service)
+    with start_command(
+        archive.settings, *export, "--wait", stderr=subprocess.PIPE, text=True
+    ) as process:
+        finish_queued(archive.service)
         log = process.communicate(timeout=60)[1]
     assert "exported 4 of 5" in log and "1 jobs of this batch have expired" in log
     assert "there is no batch" in reelmill("export", ids[0], "--to", tmp_path).stderr

@@ -17,7 +17,7 @@ from reelmill.tasks.errors import InvalidSettings, Unavailable
 from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.result import Result
 from reelmill.tasks.storage.s3 import s3_client, split_url
-from tests.ingest.scene import TRANSCRIPT, Scene, finish, work
+from tests.ingest.drop_folder import TRANSCRIPT_EXTENSIONS, DropFolder, finish, finish_queued
 from tests.needs import ROOT
 
 
@@ -25,57 +25,60 @@ def reasons(caplog):
     return "\n".join(str(getattr(record, "reason", "")) for record in caplog.records)
 
 
-def named(key, extensions=TRANSCRIPT):
+def output_names(key, extensions=TRANSCRIPT_EXTENSIONS):
     return [key + extension for extension in extensions]
 
 
-def test_a_recording_gives_its_outputs_and_stays(scene):
-    scene.drop("a/b.mp4")
-    scene.cycle(text="good morning")
-    assert scene.outputs() == named("a/b.mp4")
-    assert scene.output("a/b.mp4.json")["text"] == "good morning"
-    assert Result.from_msgpack(scene.files.get("out/a/b.mp4.msgpack")).key == "b"
-    assert scene.files.get("in/a/b.mp4") == b"sound"
-    assert scene.cycle() == []
+def test_a_recording_gives_its_outputs_and_stays(drop_folder):
+    drop_folder.drop("a/b.mp4")
+    drop_folder.run_round(text="good morning")
+    assert drop_folder.outputs() == output_names("a/b.mp4")
+    assert drop_folder.output("a/b.mp4.json")["text"] == "good morning"
+    assert Result.from_msgpack(drop_folder.files.get("out/a/b.mp4.msgpack")).key == "b"
+    assert drop_folder.files.get("in/a/b.mp4") == b"sound"
+    assert drop_folder.run_round() == []
 
 
-def test_keys_in_any_script_keep_their_names(scene):
+def test_keys_in_any_script_keep_their_names(drop_folder):
     keys = ["a b+c.wav", "50%20 & more?.wav", "会議/Запись №1.mp3", "🎙️#1", "a.wav", "a.mp3"]
     for key in keys:
-        scene.drop(key)
-    assert sorted(r.info.input.uri for r in scene.cycle()) == sorted(scene.folder + k for k in keys)
-    assert scene.outputs() == sorted(name for key in keys for name in named(key))
-    assert scene.cycle() == []
+        drop_folder.drop(key)
+    assert sorted(r.info.input.uri for r in drop_folder.run_round()) == sorted(
+        drop_folder.folder + k for k in keys
+    )
+    assert drop_folder.outputs() == sorted(name for key in keys for name in output_names(key))
+    assert drop_folder.run_round() == []
 
 
 def test_a_file_name_need_not_be_utf8(local):
     local.drop(key := os.fsdecode(b"caf\xe9.wav"))
-    local.cycle()
-    assert local.outputs() == named(key)
-    assert local.cycle() == []
+    local.run_round()
+    assert local.outputs() == output_names(key)
+    assert local.run_round() == []
 
 
-def test_a_new_version_replaces_the_old_one_and_its_other_outputs(scene):
-    scene.drop("a.wav")
-    scene.cycle()
-    scene.drop("a.wav", b"noise!")
-    scene.cycle(error="unreadable_media")
-    assert scene.outputs() == ["a.wav.error.json"]
-    assert scene.output("a.wav.error.json")["error"]["code"] == "unreadable_media"
-    assert scene.cycle() == []  # a bad file is not tried again
-    scene.drop("a.wav", b"a third take")
-    scene.cycle({"prompt": "Who?"})
-    assert scene.outputs() == ["a.wav.json", "a.wav.msgpack"]
+def test_a_new_version_replaces_the_old_one_and_its_other_outputs(drop_folder):
+    drop_folder.drop("a.wav")
+    drop_folder.run_round()
+    drop_folder.drop("a.wav", b"noise!")
+    drop_folder.run_round(error="unreadable_media")
+    assert drop_folder.outputs() == ["a.wav.error.json"]
+    assert drop_folder.output("a.wav.error.json")["error"]["code"] == "unreadable_media"
+    assert drop_folder.run_round() == []  # a bad file is not tried again
+    drop_folder.drop("a.wav", b"a third take")
+    drop_folder.run_round({"prompt": "Who?"})
+    assert drop_folder.outputs() == ["a.wav.json", "a.wav.msgpack"]
 
 
 def test_a_version_id_is_the_version_and_a_restored_one_runs_again(on_moto, bucket):
     s3_client().put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
-    at, versions = {"Bucket": bucket, "Key": "in/a.wav"}, []
+    at = {"Bucket": bucket, "Key": "in/a.wav"}
+    versions = []
     for body in (b"one", b"two"):
         versions.append(s3_client().put_object(**at, Body=body)["VersionId"])
-        on_moto.cycle()
+        on_moto.run_round()
     s3_client().delete_object(**at, VersionId=versions[1])
-    on_moto.cycle(text="restored")
+    on_moto.run_round(text="restored")
     assert [job.info.input.version for job in on_moto.jobs()] == [*versions, versions[0]]
     assert on_moto.output("a.wav.json")["text"] == "restored"
 
@@ -84,20 +87,20 @@ def test_a_job_waits_for_its_outputs_and_its_record_outlives_it(local):
     ledger = Ledger(replace(local.settings, keep_seconds=0.0001))
     local.drop("a.wav")
     local.scan()
-    work(local.service)
+    finish_queued(local.service)
     assert ledger.expire() == 0
     local.watcher().deliver()
     assert ledger.expire() == 1
-    assert local.cycle() == []
-    assert local.outputs() == named("a.wav")
+    assert local.run_round() == []
+    assert local.outputs() == output_names("a.wav")
 
 
-def test_racing_watchers_submit_each_version_once(scene):
+def test_racing_watchers_submit_each_version_once(drop_folder):
     for number in range(20):
-        scene.drop(f"{number}.wav")
+        drop_folder.drop(f"{number}.wav")
     with ThreadPoolExecutor(3) as threads:
-        list(threads.map(scene.scan, [{}, {}, {"language": "de"}]))
-    inputs = collections.Counter(job.info.input.uri for job in scene.jobs())
+        list(threads.map(drop_folder.scan, [{}, {}, {"language": "de"}]))
+    inputs = collections.Counter(job.info.input.uri for job in drop_folder.jobs())
     assert list(inputs.values()) == [1] * 20
 
 
@@ -114,153 +117,159 @@ def test_another_watcher_finishes_what_a_dead_one_began(local, monkeypatch, acce
     with monkeypatch.context() as patch, pytest.raises(SystemError):
         patch.setattr(local.service, "accept", die)
         local.scan()
-    assert len(local.cycle({"language": "de"})) == 1
-    assert local.outputs() == named("a.wav")
+    assert len(local.run_round({"language": "de"})) == 1
+    assert local.outputs() == output_names("a.wav")
 
 
-def test_a_watcher_with_an_old_view_cannot_bring_the_old_version_back(scene, monkeypatch):
-    scene.drop("a.wav", b"old")
-    slow = scene.watcher()
+def test_a_watcher_with_an_old_view_cannot_bring_the_old_version_back(drop_folder, monkeypatch):
+    drop_folder.drop("a.wav", b"old")
+    slow = drop_folder.watcher()
     stat = slow.inbox.stat
 
     def overtaken(key):
         monkeypatch.setattr(slow.inbox, "stat", stat)
         seen = stat(key)
-        scene.drop("a.wav", b"newer")
-        scene.cycle(text="newer")
+        drop_folder.drop("a.wav", b"newer")
+        drop_folder.run_round(text="newer")
         return seen
 
     monkeypatch.setattr(slow.inbox, "stat", overtaken)
     slow.scanner.scan()
     slow.scanner.process(["a.wav"])
-    assert len(scene.jobs()) == 1
+    assert len(drop_folder.jobs()) == 1
 
 
-def test_an_overtaken_job_is_cancelled_and_writes_nothing(scene):
-    scene.drop("a.wav", b"old")
-    scene.scan()
-    scene.drop("a.wav", b"newer")
-    scene.cycle(text="newer")
-    assert [job.info.status for job in scene.jobs()] == ["cancelled", "succeeded"]
-    scene.service.retry(scene.jobs()[0].info.id)
-    scene.cycle(text="old")
-    assert scene.output("a.wav.json")["text"] == "newer"
-    assert scene.outputs() == named("a.wav")
+def test_an_overtaken_job_is_cancelled_and_writes_nothing(drop_folder):
+    drop_folder.drop("a.wav", b"old")
+    drop_folder.scan()
+    drop_folder.drop("a.wav", b"newer")
+    drop_folder.run_round(text="newer")
+    assert [job.info.status for job in drop_folder.jobs()] == ["cancelled", "succeeded"]
+    drop_folder.service.retry(drop_folder.jobs()[0].info.id)
+    drop_folder.run_round(text="old")
+    assert drop_folder.output("a.wav.json")["text"] == "newer"
+    assert drop_folder.outputs() == output_names("a.wav")
 
 
 @pytest.mark.parametrize(("writes_before", "error"), [(0, None), (3, None), (1, "no_audio")])
-def test_a_watcher_that_wakes_late_leaves_the_newer_outputs(scene, writes_before, error):
-    scene.drop("a.wav", b"first")
-    scene.cycle(text="first")
-    scene.drop("a.wav", b"old")
-    scene.scan()
-    work(scene.service, "old")
-    late, landed = scene.watcher(), []
+def test_a_watcher_that_wakes_late_leaves_the_newer_outputs(drop_folder, writes_before, error):
+    drop_folder.drop("a.wav", b"first")
+    drop_folder.run_round(text="first")
+    drop_folder.drop("a.wav", b"old")
+    drop_folder.scan()
+    finish_queued(drop_folder.service, "old")
+    late = drop_folder.watcher()
+    written = []
     put = late.destination.store.put_if_match
 
     def frozen(*arguments):
-        if len(landed) == writes_before:
-            scene.drop("a.wav", b"the newest")
-            scene.cycle(text="newest", error=error)
-        landed.append(put(*arguments))
-        return landed[-1]
+        if len(written) == writes_before:
+            drop_folder.drop("a.wav", b"the newest")
+            drop_folder.run_round(text="newest", error=error)
+        written.append(put(*arguments))
+        return written[-1]
 
     late.destination.store.put_if_match = frozen
     late.deliver()
-    assert landed[writes_before] is False
-    assert scene.outputs() == named("a.wav", [".error.json"] if error else TRANSCRIPT)
-    assert error or scene.files.get("out/a.wav.txt") == b"newest\n"
+    assert written[writes_before] is False
+    assert drop_folder.outputs() == output_names(
+        "a.wav", [".error.json"] if error else TRANSCRIPT_EXTENSIONS
+    )
+    assert error or drop_folder.files.get("out/a.wav.txt") == b"newest\n"
 
 
 def test_a_stray_file_of_a_late_watcher_is_removed(local):
     local.drop("a.wav", b"old")
     local.scan()
-    work(local.service, error="no_audio")
+    finish_queued(local.service, error="no_audio")
     late = local.watcher()
     put = late.destination.store.put_if_match
 
     def frozen(*arguments):
         late.destination.store.put_if_match = put
         local.drop("a.wav", b"newer")
-        local.cycle(text="newer")
+        local.run_round(text="newer")
         return put(*arguments)
 
     late.destination.store.put_if_match = frozen
     late.deliver()
-    assert local.outputs() == named("a.wav")
+    assert local.outputs() == output_names("a.wav")
 
 
 def test_a_job_that_failed_because_its_file_changed_leaves_no_error(local):
     local.drop("a.wav")
     local.scan()
     local.drop("a.wav", b"longer sound")
-    work(local.service, error="input_changed")
+    finish_queued(local.service, error="input_changed")
     local.watcher().deliver()
     assert local.outputs() == []
 
 
 def test_a_retried_job_replaces_its_error_file(local):
     local.drop("a.wav")
-    (record,) = local.cycle(error="worker_lost")
+    (record,) = local.run_round(error="worker_lost")
     local.service.retry(record.info.id)
-    local.cycle()
-    assert local.outputs() == named("a.wav")
+    local.run_round()
+    assert local.outputs() == output_names("a.wav")
 
 
 def test_outputs_wait_for_a_folder_that_cannot_be_written(local):
     local.drop("a/b.wav")
     local.files.put("out/a", b"in the way")
-    local.cycle()
+    local.run_round()
     (delivery,) = local.jobs()[0].info.deliveries.values()
     assert delivery.status == "pending" and "cannot be written" in delivery.error
     local.files.delete("out/a")
     time.sleep(0.6)
     local.watcher().deliver()
-    assert local.outputs() == named("a/b.wav")
+    assert local.outputs() == output_names("a/b.wav")
 
 
 def test_a_damaged_result_holds_up_no_other(local):
     local.drop("a.wav")
     local.drop("b.wav")
     local.scan()
-    work(local.service)
+    finish_queued(local.service)
     damaged, whole = local.jobs()
     local.service.store.put(damaged.result_key, b"\xc1", replace=True)
     local.watcher().deliver()
-    assert local.outputs() == named(f"{whole.info.key}.wav")
+    assert local.outputs() == output_names(f"{whole.info.key}.wav")
     (delivery,) = local.service.info(damaged.info.id).deliveries.values()
     assert delivery.status == "pending" and "cannot decode" in delivery.error
 
 
-def test_clutter_our_outputs_and_our_store_are_never_read(scene):
-    scene = Scene(replace(scene.settings, store=f"{scene.folder}store"), scene.root)
-    scene.to = f"{scene.folder}done"
+def test_temporary_files_our_outputs_and_our_store_are_never_read(drop_folder):
+    drop_folder = DropFolder(
+        replace(drop_folder.settings, store=f"{drop_folder.folder}store"), drop_folder.root
+    )
+    drop_folder.to = f"{drop_folder.folder}done"
     for key in [".a.wav", ".git/a", "a.wav.part", "a.CRDOWNLOAD", "~$a.wav", "a.json", "b.wav"]:
-        scene.drop(key)
-    if scene.root.startswith("s3://"):
-        bucket, prefix = split_url(scene.folder)
+        drop_folder.drop(key)
+    if drop_folder.root.startswith("s3://"):
+        bucket, prefix = split_url(drop_folder.folder)
         s3_client().put_object(Bucket=bucket, Key=f"{prefix}folder/")
-    assert [r.info.key for r in scene.cycle({"task": "transcribe"})] == ["b"]
-    assert scene.cycle({"prompt": "A text could be asked about."}) == []
+    assert [r.info.key for r in drop_folder.run_round({"task": "transcribe"})] == ["b"]
+    assert drop_folder.run_round({"prompt": "A text could be asked about."}) == []
 
 
 def test_a_link_does_not_reach_beyond_the_folder(local, tmp_path, caplog):
     local.files.put("private/a.wav", b"secret")
     (tmp_path / "in/a.wav").symlink_to(tmp_path / "private/a.wav")
     (tmp_path / "in/all").symlink_to(tmp_path / "private")
-    assert local.cycle() == []
+    assert local.run_round() == []
     assert "is a link" in reasons(caplog)
 
 
 def test_a_name_too_long_for_its_outputs_is_reported_and_stops_nothing(local, caplog):
     local.drop("x" * 250 + ".wav")
     local.drop("y.wav")
-    assert [record.info.key for record in local.cycle()] == ["y"]
+    assert [record.info.key for record in local.run_round()] == ["y"]
     assert "rename it" in reasons(caplog)
 
 
 def test_a_growing_file_waits_even_with_an_old_time(local):
-    scanner, path = local.watcher(settle_seconds=0.2).scanner, Path(local.folder, "a.wav")
+    scanner = local.watcher(settle_seconds=0.2).scanner
+    path = Path(local.folder, "a.wav")
     for length in range(1, 4):
         path.write_bytes(b"x" * length)
         os.utime(path, (1, 1))
@@ -292,12 +301,15 @@ def test_a_file_that_cannot_be_looked_at_holds_up_no_other(local):
     assert [job.info.key for job in local.jobs()] == ["b", "a"]
 
 
-def test_options_are_inherited_from_the_command_line_down(scene):
-    scene.drop("reelmill.toml", b'language = "de"\n[sampling]\nmax_tokens = 9\n')
-    scene.drop("cams/reelmill.toml", b'prompt = "Who?"\ntemperature = 0.5\n')
+def test_options_are_inherited_from_the_command_line_down(drop_folder):
+    drop_folder.drop("reelmill.toml", b'language = "de"\n[sampling]\nmax_tokens = 9\n')
+    drop_folder.drop("cams/reelmill.toml", b'prompt = "Who?"\ntemperature = 0.5\n')
     for key in ["a.wav", "cover.jpg", "cams/x/b.jpg"]:
-        scene.drop(key)
-    specs = {r.info.key: r.definition.spec for r in scene.cycle({"language": "en", "priority": 3})}
+        drop_folder.drop(key)
+    specs = {
+        r.info.key: r.definition.spec
+        for r in drop_folder.run_round({"language": "en", "priority": 3})
+    }
     assert {key: spec.options() for key, spec in specs.items()} == {
         "a": {"language": "de", "sampling": {"max_tokens": 9}},
         "b": {
@@ -309,24 +321,24 @@ def test_options_are_inherited_from_the_command_line_down(scene):
     assert specs["b"].priority == 3
 
 
-@pytest.mark.parametrize("mended", [b"fps = 2", None])
-def test_files_wait_for_a_broken_options_file(scene, caplog, mended):
-    scene.drop("a/reelmill.toml", b"# ours\nfps = fast\n")
-    scene.drop("a/b/c.wav")
-    scene.drop("d.wav")
-    watcher = scene.watcher()
+@pytest.mark.parametrize("fixed", [b"fps = 2", None])
+def test_files_wait_for_a_broken_options_file(drop_folder, caplog, fixed):
+    drop_folder.drop("a/reelmill.toml", b"# ours\nfps = fast\n")
+    drop_folder.drop("a/b/c.wav")
+    drop_folder.drop("d.wav")
+    watcher = drop_folder.watcher()
     watcher.scanner.scan()
     watcher.scanner.scan()
-    assert [job.info.key for job in scene.jobs()] == ["d"]
+    assert [job.info.key for job in drop_folder.jobs()] == ["d"]
     assert reasons(caplog).count("a/reelmill.toml, line 2") == 1
-    assert scene.output("a/reelmill.toml.error.json")["error"]["line"] == 2
-    if mended:
-        scene.drop("a/reelmill.toml", mended)
+    assert drop_folder.output("a/reelmill.toml.error.json")["error"]["line"] == 2
+    if fixed:
+        drop_folder.drop("a/reelmill.toml", fixed)
     else:
-        scene.files.delete("in/a/reelmill.toml")
+        drop_folder.files.delete("in/a/reelmill.toml")
     watcher.scanner.scan()
-    assert [job.info.key for job in scene.jobs()] == ["d", "c"]
-    assert scene.outputs() == []
+    assert [job.info.key for job in drop_folder.jobs()] == ["d", "c"]
+    assert drop_folder.outputs() == []
 
 
 def test_an_options_file_cannot_be_a_link(local, tmp_path):
@@ -338,7 +350,7 @@ def test_an_options_file_cannot_be_a_link(local, tmp_path):
 def test_a_rescan_costs_one_listing(on_moto):
     for key in ["reelmill.toml", "a.wav", "b/c.wav", "cover.jpg"]:
         on_moto.drop(key, b"# empty")
-    on_moto.cycle()
+    on_moto.run_round()
     calls = []
 
     def note(model, **_):
@@ -374,7 +386,7 @@ def test_events_that_repeat_or_mean_nothing_give_one_job(on_moto, bucket):
     (job,) = on_moto.jobs()
     finish(on_moto.service, job.info.id)
     watcher.deliver()
-    assert on_moto.outputs() == named("a b+ü.wav")
+    assert on_moto.outputs() == output_names("a b+ü.wav")
 
 
 def test_events_are_read_through_sns_and_eventbridge():
@@ -393,7 +405,7 @@ def test_a_record_of_format_1_is_still_read(local):
     os.utime(Path(local.folder, "a.wav"), (1_700_000_000, 1_700_000_000))
     versions = local.watcher().versions
     ledger.redis.hset(versions.redis_key, "a.wav", golden)
-    assert local.cycle() == []
+    assert local.run_round() == []
     assert msgspec.json.encode(versions.read("a.wav").record).decode() == golden
     ledger.redis.hset(versions.redis_key, "a.wav", golden.replace('"format":1', '"format":2'))
     with pytest.raises(InvalidSettings, match="newer release"):

@@ -13,9 +13,18 @@ from reelmill.tasks.errors import JobError, QueueFull
 from reelmill.tasks.ledger.ledger import Lease
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.result import Error
-from tests.tasks.ledger.rigging import SWITCHES, RiggedLedger, accept, pop, rewrite
+from tests.tasks.ledger.instrumented import (
+    GUARD_REMOVALS,
+    FakeClockLedger,
+    accept,
+    patch_scripts,
+    pop,
+)
 
-LEASE, KEEP, ATTEMPTS, ROOM = 10, 100, 2, 4
+LEASE = 10
+KEEP = 100
+ATTEMPTS = 2
+MAX_QUEUED = 4
 OPEN = ("queued", "running")
 TWICE = st.sampled_from([1, 2])  # a client repeats a call whose reply was lost
 ANY = st.integers(0, 7)
@@ -23,7 +32,7 @@ ANY = st.integers(0, 7)
 
 @dataclasses.dataclass
 class Job:
-    once: str | None
+    idempotency_key: str | None
     delivers: bool
     status: str = "queued"
     attempt: int = 0
@@ -39,14 +48,20 @@ class History(stateful.RuleBasedStateMachine):
     def __init__(self, settings, changes):
         super().__init__()
         limits = {"lease_seconds": LEASE, "keep_seconds": KEEP, "max_attempts": ATTEMPTS}
-        settings = replace(settings, namespace=new_id(), max_queued=ROOM, **limits)
-        self.ledger = rewrite(RiggedLedger(settings), changes)
-        self.jobs, self.ids, self.leases, self.now, self.batch = {}, [], [], 0, new_id()
+        settings = replace(settings, namespace=new_id(), max_queued=MAX_QUEUED, **limits)
+        self.ledger = patch_scripts(FakeClockLedger(settings), changes)
+        self.jobs = {}
+        self.ids = []
+        self.leases = []
+        self.now = 0
+        self.batch = new_id()
 
     def end(self, job, status):
-        job.status, job.undelivered, job.kept_since = status, job.delivers, self.now
+        job.status = status
+        job.undelivered = job.delivers
+        job.kept_since = self.now
 
-    def take_back(self, job, costs_attempt):
+    def requeue_or_fail(self, job, costs_attempt):
         job.failures += costs_attempt
         job.free += not costs_attempt
         job.status = "queued"
@@ -58,12 +73,15 @@ class History(stateful.RuleBasedStateMachine):
         return job if job and job.status == "running" and job.attempt == lease.attempt else None
 
     def claim(self, job_id, times=1):
-        token, job = new_id(), self.jobs.get(job_id)
+        token = new_id()
+        job = self.jobs.get(job_id)
         records = [self.ledger.claim(job_id, "worker", token) for _ in range(times)]
         if job is None or job.status != "queued":
             assert records == [None] * times
             return None
-        job.status, job.attempt, job.lease_ends = "running", job.attempt + 1, self.now + LEASE
+        job.status = "running"
+        job.attempt = job.attempt + 1
+        job.lease_ends = self.now + LEASE
         assert [record.attempt for record in records] == [job.attempt] * times
         self.leases.append(Lease(job_id, job.attempt))
         return self.leases[-1]
@@ -75,23 +93,30 @@ class History(stateful.RuleBasedStateMachine):
 
     @stateful.rule(
         priority=st.integers(0, 3),
-        once=st.sampled_from([None, "k"]),
+        idempotency_key=st.sampled_from([None, "k"]),
         delivers=st.booleans(),
         times=TWICE,
     )
-    def submit(self, priority, once, delivers, times):
+    def submit(self, priority, idempotency_key, delivers, times):
         job_id = new_id()
-        fields = {"priority": 1 if once else priority, "idempotency_key": once}
+        fields = {
+            "priority": 1 if idempotency_key else priority,
+            "idempotency_key": idempotency_key,
+        }
         fields["replies"] = {"ours": {}} if delivers else None
-        known = [id_ for id_, job in self.jobs.items() if once and job.once == once]
-        if not known and sum(job.status == "queued" for job in self.jobs.values()) >= ROOM:
+        known = [
+            id_
+            for id_, job in self.jobs.items()
+            if idempotency_key and job.idempotency_key == idempotency_key
+        ]
+        if not known and sum(job.status == "queued" for job in self.jobs.values()) >= MAX_QUEUED:
             with pytest.raises(QueueFull):
                 accept(self.ledger, job_id, self.batch, **fields)
             return
         for _ in range(times):
             assert accept(self.ledger, job_id, self.batch, **fields) == (known or [job_id])[0]
         if not known:
-            self.jobs[job_id] = Job(once, delivers)
+            self.jobs[job_id] = Job(idempotency_key, delivers)
             self.ids.append(job_id)
 
     @stateful.rule(times=TWICE)
@@ -108,7 +133,7 @@ class History(stateful.RuleBasedStateMachine):
         self.claim(_pick(self.ids, which))
 
     @stateful.rule(which=ANY)
-    def beat(self, which):
+    def renew_lease(self, which):
         job = self.holder(lease := _pick(self.leases, which))
         assert self.ledger.renew_leases({lease: 0.5}) == ([] if job else [lease])
         if job:
@@ -121,16 +146,18 @@ class History(stateful.RuleBasedStateMachine):
         if job:
             job.result = key
             self.end(job, "failed" if fails else "succeeded")
-        stands = lease.job_id in self.jobs and self.jobs[lease.job_id].result == key
+        committed = lease.job_id in self.jobs and self.jobs[lease.job_id].result == key
         for _ in range(times):
-            assert self.ledger.finish(lease, key, Error("bad", "Bad.") if fails else None) == stands
+            assert (
+                self.ledger.finish(lease, key, Error("bad", "Bad.") if fails else None) == committed
+            )
 
     @stateful.rule(
         which=ANY, delay=st.sampled_from([0, 5]), costs_attempt=st.booleans(), times=TWICE
     )
     def release(self, which, delay, costs_attempt, times):
         if job := self.holder(lease := _pick(self.leases, which)):
-            self.take_back(job, costs_attempt)
+            self.requeue_or_fail(job, costs_attempt)
         for _ in range(times):
             self.ledger.release(
                 lease, delay, JobError("fault", "A fault."), costs_attempt=costs_attempt
@@ -138,13 +165,13 @@ class History(stateful.RuleBasedStateMachine):
 
     @stateful.rule(seconds=st.sampled_from([0, 6, LEASE, KEEP]))
     def wait_and_sweep(self, seconds):
-        self.ledger.wait(seconds)
+        self.ledger.advance_clock(seconds)
         self.now += seconds
         self.ledger.reap()
         self.ledger.expire()
         for job_id, job in list(self.jobs.items()):
             if job.status == "running" and job.lease_ends <= self.now:
-                self.take_back(job, costs_attempt=True)
+                self.requeue_or_fail(job, costs_attempt=True)
             if job.status not in OPEN and not job.undelivered and job.kept_since <= self.now - KEEP:
                 del self.jobs[job_id]
 
@@ -160,7 +187,10 @@ class History(stateful.RuleBasedStateMachine):
         for _ in range(times if record else 0):
             self.ledger.retry(record)
         if (job := self.jobs.get(job_id)) and job.status in ("failed", "cancelled"):
-            job.status, job.failures, job.result, job.undelivered = "queued", 0, None, False
+            job.status = "queued"
+            job.failures = 0
+            job.result = None
+            job.undelivered = False
 
     @stateful.rule(which=ANY)
     def delete(self, which):
@@ -177,7 +207,8 @@ class History(stateful.RuleBasedStateMachine):
             self.ledger.record_delivery(record, "ours", "delivered" if works else "pending")
             if works:
                 job = self.jobs[record.info.id]
-                job.undelivered, job.kept_since = False, self.now
+                job.undelivered = False
+                job.kept_since = self.now
 
     @stateful.invariant()
     def ledger_and_model_agree(self):
@@ -226,13 +257,13 @@ def test_the_ledger_keeps_its_promises_in_any_history(settings):
     explore(settings, {})
 
 
-@pytest.mark.parametrize("guard", SWITCHES)
+@pytest.mark.parametrize("guard", GUARD_REMOVALS)
 def test_the_model_notices_a_missing_guard(settings, guard):
     phases = [hypothesis.Phase.generate]
     with pytest.raises(AssertionError):
         explore(
             settings,
-            SWITCHES[guard],
+            GUARD_REMOVALS[guard],
             phases=phases,
             database=None,
             derandomize=True,

@@ -12,7 +12,8 @@ from tests.needs import ROOT
 from tests.servers import wait_until
 from tests.workers import FakeWorker
 
-ENDED, WAITING = "018bcfe56800" + "a" * 20, "018bcfe56800" + "b" * 20
+ENDED = "018bcfe56800" + "a" * 20
+WAITING = "018bcfe56800" + "b" * 20
 
 
 @pytest.fixture
@@ -29,7 +30,8 @@ def service(settings):
 
 def test_a_record_of_version_1_is_read(service):
     (record,) = service.ledger.due_deliveries("output", 60, 10)
-    info, spec = record.info, record.definition.spec
+    info = record.info
+    spec = record.definition.spec
     assert (info.id, info.status, info.key, info.attempts) == (ENDED, "succeeded", "talk", 1)
     assert info.finished_at.isoformat() == "2023-11-14T22:13:23+00:00"
     assert (record.tenant, record.result_key) == ("ann", f"jobs/{ENDED}/result-1.msgpack")
@@ -50,7 +52,8 @@ def test_a_record_of_a_later_version_is_not_guessed_at(service):
 
 
 def test_a_worker_runs_a_message_of_version_1(service, settings):
-    ledger, message = service.ledger, (ROOT / "tests/golden/celery_message_v1.json").read_text()
+    ledger = service.ledger
+    message = (ROOT / "tests/golden/celery_message_v1.json").read_text()
     service.delete(ENDED)
     service.store.put(input_key(WAITING), b"sound")
     ledger.redis.delete(f"{ledger.prefix}sent:reelmill.transcribe:2")  # so no reaper sends another

@@ -10,17 +10,17 @@ from reelmill.tasks.ledger.ledger import Completion, Lease, Ledger
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.result import Error
 from tests.servers import Redis
-from tests.tasks.ledger.rigging import RiggedLedger, accept, order_of, pop, queues
+from tests.tasks.ledger.instrumented import FakeClockLedger, accept, definition_of, pop, queues
 
 LEASE = 30
 
 
 @pytest.fixture
 def ledger(settings):
-    return RiggedLedger(replace(settings, lease_seconds=LEASE))
+    return FakeClockLedger(replace(settings, lease_seconds=LEASE))
 
 
-def at_once(*calls):
+def concurrently(*calls):
     barrier = threading.Barrier(len(calls))
 
     def run(call):
@@ -31,53 +31,56 @@ def at_once(*calls):
         return list(threads.map(run, calls))
 
 
-def start(ledger):
+def claim_next(ledger):
     record = ledger.claim(pop(ledger), "worker")
     return Lease(record.info.id, record.attempt)
 
 
-def after(ledger, seconds):
-    ledger.wait(seconds)
+def reap_after(ledger, seconds):
+    ledger.advance_clock(seconds)
     ledger.reap()
 
 
 def test_only_one_of_many_workers_gets_a_job(ledger):
     job_id = accept(ledger)
-    assert sum(map(bool, at_once(*[lambda: ledger.claim(job_id, "worker")] * 8))) == 1
+    assert sum(map(bool, concurrently(*[lambda: ledger.claim(job_id, "worker")] * 8))) == 1
 
 
 def test_one_idempotency_key_gives_one_job_to_many_producers(ledger):
-    assert len(set(at_once(*[lambda: accept(ledger, idempotency_key="k")] * 8))) == 1
+    assert len(set(concurrently(*[lambda: accept(ledger, idempotency_key="k")] * 8))) == 1
     assert ledger.redis.llen(queues(ledger)[2]) == 1
 
 
 def test_many_producers_cannot_overfill_the_queue(settings):
     ledger = Ledger(replace(settings, max_queued=3))
 
-    def offer():
+    def try_accept():
         try:
             return accept(ledger)
         except QueueFull:
             return None
 
-    assert sum(map(bool, at_once(*[offer] * 8))) == ledger.counts()["queued"] == 3
+    assert sum(map(bool, concurrently(*[try_accept] * 8))) == ledger.counts()["queued"] == 3
 
 
 def test_cancel_and_finish_leave_exactly_one_ending(ledger):
     def race(lease):
-        return at_once(lambda: ledger.finish(lease, "r"), lambda: ledger.cancel(lease.job_id))[0]
+        return concurrently(lambda: ledger.finish(lease, "r"), lambda: ledger.cancel(lease.job_id))[
+            0
+        ]
 
     for _ in range(50):
         job_id = accept(ledger)
-        expected = ("succeeded", "r", 1) if race(start(ledger)) else ("cancelled", None, 1)
+        expected = ("succeeded", "r", 1) if race(claim_next(ledger)) else ("cancelled", None, 1)
         (record,) = ledger.records([job_id])
         assert (record.info.status, record.result_key, record.times_ended) == expected
 
 
 def test_a_worker_that_wakes_late_changes_nothing(ledger):
-    job_id, late = accept(ledger), start(ledger)
-    after(ledger, LEASE)
-    current = start(ledger)
+    job_id = accept(ledger)
+    late = claim_next(ledger)
+    reap_after(ledger, LEASE)
+    current = claim_next(ledger)
     before = ledger.records([job_id])
     assert ledger.renew_leases({late: 0.9}) == [late]
     ledger.release(late, costs_attempt=True)
@@ -90,17 +93,18 @@ def test_a_worker_that_wakes_late_changes_nothing(ledger):
 
 def test_a_job_longer_than_its_lease_runs_once(ledger):
     accept(ledger)
-    lease = start(ledger)
+    lease = claim_next(ledger)
     for _ in range(10):
-        after(ledger, LEASE - 1)
+        reap_after(ledger, LEASE - 1)
         assert ledger.renew_leases({lease: 0}) == []
     assert pop(ledger) is None
 
 
 def test_many_reapers_requeue_a_job_once(ledger):
-    job_id, _ = accept(ledger), start(ledger)
-    ledger.wait(LEASE)
-    at_once(*[ledger.reap] * 8)
+    job_id = accept(ledger)
+    _ = claim_next(ledger)
+    ledger.advance_clock(LEASE)
+    concurrently(*[ledger.reap] * 8)
     assert [pop(ledger), pop(ledger)] == [job_id, None]
 
 
@@ -108,32 +112,35 @@ def test_a_lost_message_is_sent_again_but_a_backlog_is_not(ledger):
     ids = [accept(ledger) for _ in range(4)]
     pop(ledger)
     for _ in range(4):
-        after(ledger, LEASE)
+        reap_after(ledger, LEASE)
     assert list(iter(lambda: pop(ledger), None)) == ids
 
 
 def test_a_redis_restart_costs_no_live_worker_its_lease(ledger):
-    accept(ledger), accept(ledger)
-    alive, dead = start(ledger), start(ledger)
-    ledger.wait(10 * LEASE)
-    ledger.restart()
-    after(ledger, 2)
+    accept(ledger)
+    accept(ledger)
+    alive = claim_next(ledger)
+    dead = claim_next(ledger)
+    ledger.advance_clock(10 * LEASE)
+    ledger.simulate_restart()
+    reap_after(ledger, 2)
     assert ledger.renew_leases({alive: 0}) == []
-    after(ledger, LEASE - 1)
+    reap_after(ledger, LEASE - 1)
     assert ledger.statuses([alive.job_id, dead.job_id]) == ["running", "queued"]
 
 
 def test_a_job_that_kills_every_worker_ends(ledger):
     job_id = accept(ledger)
     for _ in range(ledger.settings.max_attempts):
-        start(ledger)
-        after(ledger, LEASE)
+        claim_next(ledger)
+        reap_after(ledger, LEASE)
     assert ledger.records([job_id])[0].info.error.code == "worker_lost"
     assert pop(ledger) is None
 
 
 def test_deleting_a_job_fences_its_attempt_and_marks_what_it_stores_late(ledger):
-    job_id, lease = accept(ledger), start(ledger)
+    job_id = accept(ledger)
+    lease = claim_next(ledger)
     ledger.delete(job_id)
     ledger.clear_garbage(job_id)
     assert not ledger.finish(lease, "late")
@@ -141,7 +148,7 @@ def test_deleting_a_job_fences_its_attempt_and_marks_what_it_stores_late(ledger)
     assert ledger.due_garbage(1) == [job_id]
 
 
-def test_a_late_retry_or_settle_cannot_undo_a_later_ending(ledger):
+def test_a_late_retry_or_delivery_cannot_undo_a_later_ending(ledger):
     ledger.cancel(job_id := accept(ledger, replies={"ours": {}}))
     (first,) = ledger.due_deliveries("ours", 60, 10)
     ledger.retry(first)
@@ -159,9 +166,9 @@ def test_a_postponed_delivery_keeps_its_count_and_its_error(ledger):
     )
     (before,) = ledger.due_deliveries("ours", 60, 10)
     ledger.postpone(before, "ours", 5)
-    ledger.wait(4)
+    ledger.advance_clock(4)
     assert ledger.due_deliveries("ours", 60, 10) == []
-    ledger.wait(1)
+    ledger.advance_clock(1)
     assert ledger.due_deliveries("ours", 60, 10) == [before]
     ledger.record_delivery(before, "ours", "delivered")
     ledger.postpone(before, "ours", 0)
@@ -173,11 +180,11 @@ def test_of_tenants_that_race_for_a_new_batch_only_one_gets_in(ledger):
 
     def join(tenant):
         try:
-            return ledger.accept(new_id(), order_of(), tenant, batch, "a") and tenant
+            return ledger.accept(new_id(), definition_of(), tenant, batch, "a") and tenant
         except JobNotFound:
             return None
 
-    joined = at_once(*[functools.partial(join, tenant) for tenant in ["ann", "bob"] * 4])
+    joined = concurrently(*[functools.partial(join, tenant) for tenant in ["ann", "bob"] * 4])
     assert list(filter(None, joined)) == [ledger.batch_tenant(batch)] * 4
     assert ledger.counts()["queued"] == 4
 
@@ -189,7 +196,8 @@ def test_a_higher_priority_leaves_first(ledger):
 
 def test_an_accepted_job_survives_a_killed_redis(settings, tmp_path):
     with Redis(tmp_path) as redis:
-        ledger, job_id = Ledger(replace(settings, redis_url=redis.url)), new_id()
+        ledger = Ledger(replace(settings, redis_url=redis.url))
+        job_id = new_id()
         accept(ledger, job_id)
         redis.kill()
         with pytest.raises(Unavailable):
@@ -214,13 +222,13 @@ def test_each_job_in_one_call_gets_its_own_answer(ledger):
 
 def test_a_full_redis_refuses_new_jobs_but_lets_the_others_end(settings, tmp_path):
     with Redis(tmp_path) as redis:
-        ledger = RiggedLedger(replace(settings, redis_url=redis.url))
+        ledger = FakeClockLedger(replace(settings, redis_url=redis.url))
         job_id = accept(ledger, replies={"ours": {}})
         ledger.redis.config_set("maxmemory", 1)
         with pytest.raises(Unavailable):
             accept(ledger)
-        ledger.release(start(ledger), error=JobError("unavailable", "S3 is down."))
-        lease = start(ledger)
+        ledger.release(claim_next(ledger), error=JobError("unavailable", "S3 is down."))
+        lease = claim_next(ledger)
         assert ledger.renew_leases({lease: 0.5}) == []
         assert ledger.finish(lease, "result")
         (record,) = ledger.due_deliveries("ours", 60, 10)

@@ -6,18 +6,18 @@ import pytest
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.settings import Settings
 from tests import recordings
-from tests.worker.runtime.mill import Mill
+from tests.worker.runtime.cluster import Cluster
 
 
 @pytest.fixture
-def mill_with(settings):
+def make_cluster(settings):
     with contextlib.ExitStack() as stack:
-        yield lambda **changes: stack.enter_context(Mill(settings, **changes))
+        yield lambda **changes: stack.enter_context(Cluster(settings, **changes))
 
 
 @pytest.fixture
-def mill(mill_with):
-    return mill_with()
+def cluster(make_cluster):
+    return make_cluster()
 
 
 @pytest.fixture(scope="module")
@@ -45,5 +45,5 @@ def talk(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def long_talk(tmp_path_factory):
-    """More windows than one job may have in flight: while it is held, its decoder stays open."""
+    """More windows than one job may have in flight: while it is blocked, its decoder stays open."""
     return _talk(tmp_path_factory, 600)

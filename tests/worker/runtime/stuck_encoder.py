@@ -11,7 +11,9 @@ from tests.fakes import FakeSpeech
 
 
 class StuckVision(FakeSpeech):
-    window, side, cells = 8192, 512, 64
+    window = 8192
+    side = 512
+    cells = 64
 
     def pruning(self, spec):
         return PruningOptions(0.5, "embeddings")

@@ -3,12 +3,12 @@
 import pytest
 
 from tests.servers import wait_until
-from tests.tasks.ledger.rigging import pop
-from tests.worker.runtime.mill import logged
+from tests.tasks.ledger.instrumented import pop
+from tests.worker.runtime.cluster import logged
 from tests.workers import Worker
 
 
-def celery(mill, *arguments):
+def celery(cluster, *arguments):
     command = [
         "tests.worker.runtime.celery_command",
         "-A",
@@ -17,55 +17,57 @@ def celery(mill, *arguments):
         "-l",
         "info",
     ]
-    return Worker(mill.settings, command=[*command, *arguments])
+    return Worker(cluster.settings, command=[*command, *arguments])
 
 
-def test_without_options_it_takes_both_tasks_and_what_the_hardware_allows(mill):
-    with celery(mill) as worker:
-        assert mill.ending(mill.submit()) == ("succeeded", 1)
+def test_without_options_it_takes_both_tasks_and_what_the_hardware_allows(cluster):
+    with celery(cluster) as worker:
+        assert cluster.wait_for_end(cluster.submit()) == ("succeeded", 1)
     (ready,) = logged(worker, "worker.ready")
     assert (ready["tasks"], ready["jobs"]) == (["ask", "transcribe"], 16)
 
 
-def test_q_and_c_narrow_its_tasks_and_its_jobs_in_flight(mill):
-    gate = mill.folder / "gate"
-    question = mill.submit(prompt="What is said?", priority=3)
-    jobs = [mill.submit(fake={"gate": str(gate)}) for _ in range(3)]
-    with celery(mill, "-Q", "reelmill.transcribe", "-c", "2") as worker:
-        wait_until(lambda: mill.service.statuses(jobs) == ["running", "running", "queued"])
-        mill.service.cancel(jobs[0])
+def test_q_and_c_narrow_its_tasks_and_its_jobs_in_flight(cluster):
+    gate = cluster.folder / "gate"
+    question = cluster.submit(prompt="What is said?", priority=3)
+    jobs = [cluster.submit(fake={"gate": str(gate)}) for _ in range(3)]
+    with celery(cluster, "-Q", "reelmill.transcribe", "-c", "2") as worker:
+        wait_until(lambda: cluster.service.statuses(jobs) == ["running", "running", "queued"])
+        cluster.service.cancel(jobs[0])
         wait_until(lambda: logged(worker, "job.started", jobs[2]))
     assert worker.log.index("job.stopped") < worker.log.index(jobs[2])
     assert logged(worker, "worker.ready")[0]["tasks"] == ["transcribe"]
-    assert mill.service.record(question).attempt == 0
+    assert cluster.service.record(question).attempt == 0
 
 
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [(["--pool", "solo"], "leave out --pool"), (["-Q", "transcribe"], "reelmill.transcribe")],
 )
-def test_an_option_that_cannot_work_stops_it_with_advice(mill, arguments, advice):
-    worker = celery(mill, *arguments).start(wait=False)
-    mill.callback(worker.kill)
+def test_an_option_that_cannot_work_stops_it_with_advice(cluster, arguments, advice):
+    worker = celery(cluster, *arguments).start(wait=False)
+    cluster.callback(worker.kill)
     assert worker.process.wait(30) != 0
     assert advice in worker.log
 
 
-def test_a_backlog_is_taken_by_the_handful_by_priority_and_only_as_far_as_there_is_room(mill_with):
-    mill = mill_with(concurrency=10, lease_seconds=600)
-    fake, redis = {"gate": str(mill.folder / "gate")}, mill.service.ledger.redis
-    low, high = ([mill.submit(fake=fake, priority=p) for _ in range(7)] for p in (0, 2))
+def test_a_backlog_is_taken_in_groups_by_priority_and_only_as_far_as_there_is_room(make_cluster):
+    cluster = make_cluster(concurrency=10, lease_seconds=600)
+    fake = {"gate": str(cluster.folder / "gate")}
+    redis = cluster.service.ledger.redis
+    low, high = ([cluster.submit(fake=fake, priority=p) for _ in range(7)] for p in (0, 2))
     redis.config_resetstat()
-    worker = mill.worker()
+    worker = cluster.worker()
     wait_until(lambda: len(worker.events()) == 10)
-    assert mill.service.statuses(high + low) == ["running"] * 10 + ["queued"] * 4
-    assert list(iter(lambda: pop(mill.service.ledger), None)) == low[3:]
+    assert cluster.service.statuses(high + low) == ["running"] * 10 + ["queued"] * 4
+    assert list(iter(lambda: pop(cluster.service.ledger), None)) == low[3:]
     assert redis.info("commandstats")["cmdstat_brpop"]["calls"] < 10
 
 
-def test_higher_priorities_run_first_and_equals_in_order(mill_with):
-    mill = mill_with(concurrency=1)
-    jobs = [(priority, mill.submit(priority=priority)) for priority in (1, 0, 3, 1, 2, 3, 0)]
-    worker, expected = mill.worker(), [id_ for _, id_ in sorted(jobs, key=lambda job: -job[0])]
-    mill.ending(expected[-1])
+def test_higher_priorities_run_first_and_equals_in_order(make_cluster):
+    cluster = make_cluster(concurrency=1)
+    jobs = [(priority, cluster.submit(priority=priority)) for priority in (1, 0, 3, 1, 2, 3, 0)]
+    worker = cluster.worker()
+    expected = [id_ for _, id_ in sorted(jobs, key=lambda job: -job[0])]
+    cluster.wait_for_end(expected[-1])
     assert [line["job"] for line in logged(worker, "job.succeeded")][:6] == expected[:6]

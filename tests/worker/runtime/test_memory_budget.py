@@ -12,28 +12,30 @@ from tests.servers import wait_until
 from tests.workers import Worker
 
 MIB = 2**20
-DECODERS, CHILDREN, SPANS = 4, 4 + 16, 3
+DECODERS = 4
+CHILDREN = 4 + 16
+SPANS = 3
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs proportional set sizes")
-def test_sixty_four_large_videos_at_once_stay_inside_the_budget(mill_with, tmp_path):
+def test_sixty_four_large_videos_at_once_stay_inside_the_budget(make_cluster, tmp_path):
     """Decoded, they would take 74 GiB, and 9 GiB at the size that the model sees."""
-    mill = mill_with(concurrency=64, decoders=DECODERS, lease_seconds=30)
+    cluster = make_cluster(concurrency=64, decoders=DECODERS, lease_seconds=30)
     frames = (np.full((1080, 1920, 3), shade, np.uint8) for shade in range(200))
     video = recordings.write_video(tmp_path / "a.mp4", frames, fps=1, preset="ultrafast")
-    worker = mill.enter_context(
-        Worker(mill.settings, command=["tests.worker.runtime.stuck_encoder"])
+    worker = cluster.enter_context(
+        Worker(cluster.settings, command=["tests.worker.runtime.stuck_encoder"])
     )
     process = psutil.Process(worker.process.pid)
     idle = process.memory_full_info().pss
     for _ in range(64):
-        mill.submit(video, prompt="What happens?")
+        cluster.submit(video, prompt="What happens?")
     wait_until(lambda: len(process.children()) >= CHILDREN, 180, "the decoders' start")
-    time.sleep(3)  # longer than a turn, after which one more would start
+    time.sleep(3)  # long enough for one more decoder to start, if it could
     children = [child.memory_full_info().pss / MIB for child in process.children()]
     grown = (process.memory_full_info().pss - idle) / MIB
     print(f"the worker grew by {grown:.0f} MiB; its decoders hold {sum(children):.0f} MiB")
-    assert mill.service.counts()["running"] == 64
+    assert cluster.service.counts()["running"] == 64
     assert len(children) == CHILDREN
     assert grown < SPANS * 48 + CHILDREN * 24
     assert sum(children) < CHILDREN * 150

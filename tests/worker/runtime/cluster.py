@@ -1,4 +1,4 @@
-"""A queue with short leases, its workers, and jobs that stay in the engine until told."""
+"""A queue with short leases, its workers, and jobs that block in the fake engine."""
 
 import contextlib
 import json
@@ -13,14 +13,15 @@ from reelmill.tasks.spec import parse_spec
 from tests.servers import wait_until
 from tests.workers import FakeWorker
 
-LEASE = 2
+LEASE_SECONDS = 2
 
 
-class Mill(contextlib.ExitStack):
+class Cluster(contextlib.ExitStack):
     def __init__(self, settings, **changes):
         super().__init__()
-        self.settings = replace(settings, **{"lease_seconds": LEASE, **changes})
-        self.service, self.folder = JobService.open(self.settings), self.settings.home_folder
+        self.settings = replace(settings, **{"lease_seconds": LEASE_SECONDS, **changes})
+        self.service = JobService.open(self.settings)
+        self.folder = self.settings.home_folder
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def worker(self, **options):
@@ -31,32 +32,33 @@ class Mill(contextlib.ExitStack):
         return path
 
     def submit(
-        self, address=None, *, fake=None, share=False, metadata=None, meanwhile=None, **fields
+        self, address=None, *, fake=None, share=False, metadata=None, after_pinning=None, **fields
     ):
-        """`meanwhile` is called once the input is pinned, before any worker can see the job."""
+        """`after_pinning` is called once the input is pinned, before any worker can see the job."""
         address = str(address or self.file())
         metadata = {"fake": fake or {}, **(metadata or {})}
         spec = parse_spec({"input": address, "metadata": metadata, **fields})
         staged = self.service.stage(address, share=share)
-        if meanwhile:
-            meanwhile()
+        if after_pinning:
+            after_pinning()
         return self.service.submit(spec, staged)
 
-    def hold(self, worker, address=None, *, fake=None, **fields):
-        """Gives a job that has reached this worker's engine, and stays there until `let_go`."""
+    def submit_blocked(self, worker, address=None, *, fake=None, **fields):
+        """Returns a job that has reached this worker's engine, and blocks there until `unblock`."""
         gate = {"gate": str(self.folder / new_id())}
         job_id = self.submit(address, fake=gate | (fake or {}), **fields)
         wait_until(lambda: worker.events(job_id), what="the job's start")
         return job_id
 
-    def gate(self, job_id):
+    def gate_file(self, job_id):
+        """The fake engine blocks the job until this file exists."""
         return Path(self.service.record(job_id).definition.spec.metadata["fake"]["gate"])
 
-    def let_go(self, job_id):
-        self.gate(job_id).touch()
+    def unblock(self, job_id):
+        self.gate_file(job_id).touch()
 
-    def ending(self, job_id):
-        """Waits for it. Gives the error's code or else the status, and the attempts used."""
+    def wait_for_end(self, job_id):
+        """Returns the error's code or else the status, and the attempts used."""
         wait_until(lambda: self.service.info(job_id).status.final, 60, "the job's end")
         info = self.service.info(job_id)
         return info.error.code if info.error else info.status.value, info.attempts

@@ -1,4 +1,4 @@
-"""A TCP relay on loopback that can be cut, so that a server has an outage and keeps its data."""
+"""A TCP proxy on loopback that can be cut, so that a server has an outage and keeps its data."""
 
 import contextlib
 import select
@@ -7,25 +7,26 @@ import socketserver
 import threading
 
 
-class Relay(socketserver.ThreadingTCPServer):
+class TcpProxy(socketserver.ThreadingTCPServer):
     daemon_threads = True
 
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), None)
-        self.target, self.cut = port, False
+        self.target = port
+        self.cut = False
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
-    def finish_request(self, near, _):
+    def finish_request(self, client, _):
         with (
             contextlib.suppress(OSError),
-            socket.create_connection(("127.0.0.1", self.target)) as far,
+            socket.create_connection(("127.0.0.1", self.target)) as server,
         ):
             while True:
-                source = select.select([near, far], [], [])[0][0]
+                source = select.select([client, server], [], [])[0][0]
                 if self.cut or not (data := source.recv(1 << 16)):
                     return
-                (far if source is near else near).sendall(data)
+                (server if source is client else client).sendall(data)
 
     def __exit__(self, *_):
         self.shutdown()

@@ -14,12 +14,13 @@ from reelmill.tasks.result import Error, Segment, Status
 from reelmill.tasks.service import JobService
 from reelmill.tasks.storage.store import open_store
 
-TRANSCRIPT = [".json", ".msgpack", ".srt", ".txt", ".vtt"]
+TRANSCRIPT_EXTENSIONS = [".json", ".msgpack", ".srt", ".txt", ".vtt"]
 
 
 def finish(service, job_id, text="hello", error=None):
     record = service.ledger.claim(job_id, "stand-in")
-    lease, key = Lease(job_id, record.attempt), None
+    lease = Lease(job_id, record.attempt)
+    key = None
     if error is None:
         segments = [Segment(0, 1, text)]
         result = replace(record.blank_result(), status="succeeded", text=text, segments=segments)
@@ -27,24 +28,27 @@ def finish(service, job_id, text="hello", error=None):
     assert service.ledger.finish(lease, key, error and Error(error, "It went wrong."))
 
 
-def work(service, text="hello", error=None):
-    """Ends every waiting job, and gives their records."""
+def finish_queued(service, text="hello", error=None):
+    """Ends every queued job, and returns their records."""
     records = list(service.walk(status=Status.QUEUED))
     for record in records:
         finish(service, record.info.id, text, error)
     return records
 
 
-def start(settings, *arguments, **options):
+def start_command(settings, *arguments, **options):
     command = [sys.executable, "-m", "reelmill", *map(str, arguments)]
     return subprocess.Popen(command, env=os.environ | settings.as_environment(), **options)
 
 
-class Scene:
+class DropFolder:
     def __init__(self, settings, root):
-        self.settings, self.root = settings, root
-        self.service, self.files = JobService.open(settings), open_store(root)
-        self.folder, self.to = f"{root}/in/", f"{root}/out/"
+        self.settings = settings
+        self.root = root
+        self.service = JobService.open(settings)
+        self.files = open_store(root)
+        self.folder = f"{root}/in/"
+        self.to = f"{root}/out/"
 
     def watcher(self, options=None, **more):
         more = {"settle_seconds": 0, "outage_seconds": 20} | more
@@ -56,10 +60,10 @@ class Scene:
     def scan(self, options=None):
         self.watcher(options).scanner.scan()
 
-    def cycle(self, options=None, **outcome):
-        """Each step is a fresh watcher's, as after a restart."""
+    def run_round(self, options=None, **outcome):
+        """Scan, finish the jobs, and write outputs. The watcher restarts in between."""
         self.scan(options)
-        records = work(self.service, **outcome)
+        records = finish_queued(self.service, **outcome)
         self.watcher(options).deliver()
         return records
 

@@ -14,19 +14,19 @@ from reelmill.tasks.ledger.records import (
 )
 from reelmill.tasks.spec import parse_spec
 
-SWITCHES = {
+GUARD_REMOVALS = {
     "fencing": {"job.status == 'running' and job.attempt == attempt": "true"},
     "reaping": {
         "local lease, max_attempts, limit =": "do return 0 end local lease, max_attempts, limit ="
     },
 }
-OUR_CLOCK = {
+FAKE_CLOCK = {
     "redis.call('TIME')": "{redis.call('GET', ns .. 'clock'), 0}",
     "redis.call('INFO', 'server')": "'uptime_in_seconds:' .. redis.call('GET', ns .. 'uptime')",
 }
 
 
-def rewrite(ledger, changes):
+def patch_scripts(ledger, changes):
     for old, new in changes.items():
         texts = {name: script.script for name, script in ledger._scripts.items()}
         assert any(old in text for text in texts.values()), f"no script holds {old!r} any more"
@@ -35,29 +35,29 @@ def rewrite(ledger, changes):
     return ledger
 
 
-class RiggedLedger(Ledger):
-    """Time stands still until `wait`."""
+class FakeClockLedger(Ledger):
+    """Time stands still until `advance_clock`."""
 
     def __init__(self, settings):
         super().__init__(settings)
-        rewrite(self, OUR_CLOCK)
+        patch_scripts(self, FAKE_CLOCK)
         self.redis.mset({f"{self.prefix}clock": 1_700_000_000, f"{self.prefix}uptime": 10**6})
 
-    def wait(self, seconds):
+    def advance_clock(self, seconds):
         self.redis.incrby(f"{self.prefix}clock", seconds)
         self.redis.incrby(f"{self.prefix}uptime", seconds)
 
-    def restart(self):
+    def simulate_restart(self):
         self.redis.set(f"{self.prefix}uptime", 0)
 
 
-def order_of(replies=None, **fields):
+def definition_of(replies=None, **fields):
     spec = parse_spec({"input": "s3://media/a.wav", **fields})
     return JobDefinition(LEDGER_VERSION, spec, Source(spec.input, spec.input), replies or {})
 
 
 def accept(ledger, job_id=None, batch=None, **fields):
-    return ledger.accept(job_id or new_id(), order_of(**fields), DEFAULT_TENANT, batch, "a")
+    return ledger.accept(job_id or new_id(), definition_of(**fields), DEFAULT_TENANT, batch, "a")
 
 
 def queues(ledger):
@@ -65,7 +65,7 @@ def queues(ledger):
     return [f"{ledger.prefix}reelmill.transcribe{step}" for step in ("", ":1", ":2", ":3")]
 
 
-def job_in(message):
+def job_id_in(message):
     return codec.decode(base64.b64decode(json.loads(message)["body"]))[0][0]
 
 
@@ -73,5 +73,5 @@ def pop(ledger):
     """The job in the next message, as a worker would take it."""
     for queue in queues(ledger):
         if message := ledger.redis.rpop(queue):
-            return job_in(message)
+            return job_id_in(message)
     return None

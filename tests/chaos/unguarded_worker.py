@@ -1,10 +1,10 @@
-"""The fake worker, less the ledger's guard that REELMILL_TEST_WITHOUT names."""
+"""The fake worker without one guard of the ledger, which REELMILL_TEST_WITHOUT names."""
 
 import os
 
 from reelmill.tasks.ledger.ledger import Ledger
 from tests import fakes
-from tests.tasks.ledger.rigging import SWITCHES, rewrite
+from tests.tasks.ledger.instrumented import GUARD_REMOVALS, patch_scripts
 
 
 def main():
@@ -12,7 +12,7 @@ def main():
 
     def unguarded(ledger, settings):
         initialise(ledger, settings)
-        rewrite(ledger, SWITCHES[os.environ["REELMILL_TEST_WITHOUT"]])
+        patch_scripts(ledger, GUARD_REMOVALS[os.environ["REELMILL_TEST_WITHOUT"]])
 
     Ledger.__init__ = unguarded
     fakes.main()

@@ -1,0 +1,46 @@
+import msgspec
+import pytest
+
+from reelmill.tasks.ledger.records import new_id
+from reelmill.tasks.storage.s3 import s3_client
+from tests.chaos.chaos_run import FAULTS, LEASE_SECONDS, ChaosRun
+from tests.chaos.checker import Expectation, JobHistory, check
+from tests.seaweedfs import SeaweedFS, using
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    with SeaweedFS(tmp_path_factory.mktemp("seaweedfs")) as server, using(server):
+        s3_client().create_bucket(Bucket="chaos")
+        yield server
+
+
+def chaos_run(folder, s3, without=None):
+    return ChaosRun(folder, s3, f"s3://chaos/{new_id()}", seed=1, without=without)
+
+
+def test_no_accepted_job_is_lost_or_committed_twice(tmp_path, s3):
+    with chaos_run(tmp_path, s3) as chaos:
+        outcome = chaos.run(400, FAULTS)
+    assert outcome.violations == {}
+    assert outcome.endings.total() == 400
+    assert outcome.run_again and outcome.endings["cancelled"] and outcome.endings["failed"]
+
+
+def test_the_checker_fails_without_fencing(tmp_path, s3):
+    with chaos_run(tmp_path, s3, without="fencing") as chaos:
+        assert "committed twice" in chaos.run(150, ["freeze_worker"]).violations
+
+
+def test_the_checker_fails_without_reaping(tmp_path, s3):
+    with chaos_run(tmp_path, s3, without="reaping") as chaos:
+        assert "lost" in chaos.run(150, ["kill_worker"], stall_seconds=3 * LEASE_SECONDS).violations
+
+
+def test_the_checker_sees_a_torn_result():
+    whole = msgspec.msgpack.encode({"id": "a", "status": "succeeded", "text": "t", "metadata": {}})
+    expectations = {"a": Expectation({}, "t", None)}
+    histories = {"a": JobHistory(1, ["succeeded"], [("jobs/a/result-1.msgpack", 1)], "succeeded")}
+    assert check(expectations, histories, lambda _: whole) == {}
+    for data in (whole[:-1], None):
+        assert check(expectations, histories, lambda _, data=data: data) == {"torn result": ["a"]}

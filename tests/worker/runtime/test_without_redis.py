@@ -1,0 +1,24 @@
+from unittest import mock
+
+from msgspec.structs import replace
+
+from reelmill.client.submission import Submission
+from reelmill.worker.runtime import without_redis
+
+
+def test_our_own_bug_fails_one_job_as_an_internal_error(settings, tmp_path, monkeypatch):
+    async def run(attempt):
+        if attempt.result.key == "talk":
+            raise ValueError("a bug")
+        attempt.result.status = "succeeded"
+
+    pipeline = mock.Mock(run=run, close=mock.AsyncMock())
+    monkeypatch.setattr(without_redis.Pipeline, "open", mock.AsyncMock(return_value=pipeline))
+    monkeypatch.setattr(without_redis, "configure_logging", lambda _: None)
+    (path := tmp_path / "talk.wav").write_bytes(b"sound")
+    jobs = without_redis.run_without_redis(
+        replace(settings, concurrency=1), [Submission.of(path, {})] * 2, lambda *_: None
+    )
+    results = dict(jobs)
+    assert (results[0].status, results[0].error.code) == ("failed", "internal_error")
+    assert (results[1].status, results[1].key) == ("succeeded", "talk_1")
