@@ -15,17 +15,18 @@ from litestar import Litestar, Response
 from litestar.datastructures import Headers, State
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from reelmill.api import batches, dashboard, jobs, models, recordings, transcriptions
-from reelmill.api.call import AppState, Call
-from reelmill.api.events import follow_job
-from reelmill.api.fleet import get_fleet
-from reelmill.api.health import healthz, readyz
-from reelmill.api.metrics import metrics
+from reelmill.api import dashboard
+from reelmill.api.errors import HEADERS, describe
 from reelmill.api.openapi import document, openapi
-from reelmill.api.problems import HEADERS, describe
-from reelmill.api.pruning import get_pruning
+from reelmill.api.request import AppState, Call
+from reelmill.api.routes import batches, inputs, jobs, models, transcriptions
+from reelmill.api.routes.events import follow_job
+from reelmill.api.routes.fleet import get_fleet
+from reelmill.api.routes.health import healthz, readyz
+from reelmill.api.routes.metrics import metrics
+from reelmill.api.routes.pruning import get_pruning
+from reelmill.api.routes.webhook_secret import get_webhook_secret
 from reelmill.api.settings import ApiSettings
-from reelmill.api.webhook_secret import get_webhook_secret
 from reelmill.tasks.delivery.webhooks import operator_key
 from reelmill.tasks.ledger.connection import durability_risks
 from reelmill.tasks.redaction import redact
@@ -38,7 +39,7 @@ log = logging.getLogger(__name__)
 ROUTES = [
     *jobs.ROUTES,
     *batches.ROUTES,
-    *recordings.ROUTES,
+    *inputs.ROUTES,
     *dashboard.ROUTES,
     follow_job,
     get_pruning,

@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from typing import Literal
 
-from reelmill.api.problems import HttpError
+from reelmill.api.errors import HttpError
 from reelmill.api.settings import ApiSettings
 from reelmill.tasks.ledger.records import DEFAULT_TENANT
 from reelmill.tasks.wire import Unauthorized

@@ -16,7 +16,7 @@ from litestar import Litestar, Response, get
 from litestar.routes import HTTPRoute
 
 from reelmill import __version__
-from reelmill.api.call import JSON, MSGPACK, Call
+from reelmill.api.request import JSON, MSGPACK, Call
 from reelmill.tasks.wire import Refused
 
 Schema = dict[str, Any]

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 import multipart
 
-from reelmill.api.call import MAX_SPEC_BYTES, Call
-from reelmill.api.problems import HttpError
+from reelmill.api.errors import HttpError
+from reelmill.api.request import MAX_SPEC_BYTES, Call
 from reelmill.tasks.errors import InvalidSpec, Unavailable
 from reelmill.tasks.service import Staged
 

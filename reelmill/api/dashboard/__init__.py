@@ -8,7 +8,7 @@ from pathlib import PurePath
 from litestar import Response, get
 from litestar.exceptions import NotFoundException
 
-from reelmill.api.call import Call
+from reelmill.api.request import Call
 
 _TYPES = {
     ".html": "text/html",

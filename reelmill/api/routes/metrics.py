@@ -7,8 +7,8 @@ from typing import get_args
 
 from litestar import Response, get
 
-from reelmill.api.call import Call
 from reelmill.api.openapi import TEXT, Contract
+from reelmill.api.request import Call
 from reelmill.tasks.ledger.fleet import Fleet, Totals
 from reelmill.tasks.spec import Task
 

@@ -12,12 +12,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from litestar import Response, post
 
-from reelmill.api.call import JSON, Call, naming_the_field
-from reelmill.api.events import EVENT, EVENT_STREAM, event
-from reelmill.api.intake import accept, checked_spec
-from reelmill.api.models import is_speech_model
+from reelmill.api.errors import HttpError
 from reelmill.api.openapi import BINARY, TEXT, Contract, inline
-from reelmill.api.problems import HttpError
+from reelmill.api.request import JSON, Call, naming_the_field
+from reelmill.api.routes.events import EVENT, EVENT_STREAM, event
+from reelmill.api.routes.models import is_speech_model
+from reelmill.api.submit import accept, checked_spec
 from reelmill.api.uploads import FORM, Fields, receiving
 from reelmill.client.polling import poll_results
 from reelmill.client.transport import RedisTransport

@@ -5,8 +5,8 @@ from __future__ import annotations
 import msgspec
 from litestar import Response, get
 
-from reelmill.api.call import Call
 from reelmill.api.openapi import Contract, either
+from reelmill.api.request import Call
 
 
 class Health(msgspec.Struct):

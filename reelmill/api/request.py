@@ -13,9 +13,9 @@ from urllib.parse import parse_qs
 import msgspec
 from litestar import Request, Response
 
-from reelmill.api.addresses import Addresses
+from reelmill.api.address_policy import Addresses
 from reelmill.api.auth import Authenticator
-from reelmill.api.problems import HttpError
+from reelmill.api.errors import HttpError
 from reelmill.api.settings import ApiSettings
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.ledger.fleet import Fleet

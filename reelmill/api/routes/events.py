@@ -12,8 +12,8 @@ import msgspec
 from litestar import get
 from litestar.response import Stream
 
-from reelmill.api.call import Call
 from reelmill.api.openapi import TEXT, Contract
+from reelmill.api.request import Call
 from reelmill.tasks.errors import JobNotFound, Unavailable
 from reelmill.tasks.ledger.records import JobInfo
 

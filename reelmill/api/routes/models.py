@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 from litestar import Response, get
 
-from reelmill.api.call import Call
 from reelmill.api.openapi import Contract, either
+from reelmill.api.request import Call
 from reelmill.tasks.ledger.fleet import Fleet, Worker
 from reelmill.tasks.settings import Settings, public_model_name
 

@@ -6,8 +6,8 @@ import msgspec
 from litestar import Response, get
 from msgspec.structs import replace
 
-from reelmill.api.call import Call
 from reelmill.api.openapi import Contract, either
+from reelmill.api.request import Call
 from reelmill.tasks.ledger.fleet import Queue, Worker
 from reelmill.tasks.result import Models
 from reelmill.tasks.settings import public_model_name

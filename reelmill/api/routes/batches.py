@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 from litestar import Response, get, post
 
-from reelmill.api.call import JSON, Call, decode
-from reelmill.api.intake import IntoBatch, accept, checked_spec
+from reelmill.api.errors import HttpError, describe
 from reelmill.api.openapi import TEXT, Contract, either
-from reelmill.api.problems import HttpError, describe
+from reelmill.api.request import JSON, Call, decode
+from reelmill.api.submit import IntoBatch, accept, checked_spec
 from reelmill.tasks.errors import InvalidSpec, QueueFull, ReelmillError, Unavailable
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.spec import JobSpec

@@ -8,10 +8,10 @@ from typing import Annotated
 import msgspec
 from litestar import Response, get
 
-from reelmill.api.call import Call
-from reelmill.api.intake import Parameters
+from reelmill.api.errors import HttpError
 from reelmill.api.openapi import Contract, either
-from reelmill.api.problems import HttpError
+from reelmill.api.request import Call
+from reelmill.api.submit import Parameters
 from reelmill.tasks.result import Result
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from reelmill.api import recordings
+from reelmill.api.routes import inputs
 from reelmill.tasks.ledger.ledger import Lease
 from tests.api.rig import URL
 
@@ -69,7 +69,7 @@ def test_a_ticket_opens_one_input_for_a_while_and_nothing_else(start, monkeypatc
     assert status(f"{job}/input", api=start(api_tokens="ann:replaced")) == 401
     assert {status(path) for path in (f"{other}/input", job, f"{job}/result")} == {401}
     assert {status(f"{job}/input", each) for each in ("9" + ticket, "é", "")} == {401}
-    monkeypatch.setattr(recordings, "TICKET_SECONDS", -1)
+    monkeypatch.setattr(inputs, "TICKET_SECONDS", -1)
     assert status(f"{job}/input", api.post(f"{job}/ticket", headers=ANN).json()["ticket"]) == 401
 
 

@@ -7,10 +7,10 @@ from typing import Annotated
 from litestar import Response, delete, get, post
 from msgspec import Meta
 
-from reelmill.api.call import MAX_SPEC_BYTES, Call, decode
-from reelmill.api.intake import IntoBatch, Parameters, accept, checked_spec
+from reelmill.api.errors import HttpError
 from reelmill.api.openapi import BINARY, TEXT, Contract, either
-from reelmill.api.problems import HttpError
+from reelmill.api.request import MAX_SPEC_BYTES, Call, decode
+from reelmill.api.submit import IntoBatch, Parameters, accept, checked_spec
 from reelmill.api.uploads import FORM, Fields, receiving
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.formats.file_formats import FORMATS

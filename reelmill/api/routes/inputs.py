@@ -11,11 +11,11 @@ import msgspec
 from litestar import Response, get, post
 from litestar.response import Stream
 
-from reelmill.api.call import Call
-from reelmill.api.intake import Parameters
+from reelmill.api.errors import HttpError
 from reelmill.api.openapi import BINARY, Contract, either
-from reelmill.api.problems import HttpError
+from reelmill.api.request import Call
 from reelmill.api.store_ranges import Reader, open_range, size_of
+from reelmill.api.submit import Parameters
 from reelmill.tasks.ledger.records import input_key
 
 TICKET_SECONDS = 6 * 3600

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from reelmill.api.call import Call
+from reelmill.api.request import Call
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.result import Status
 from reelmill.tasks.service import Staged

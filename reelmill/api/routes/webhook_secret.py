@@ -5,9 +5,9 @@ from __future__ import annotations
 import msgspec
 from litestar import Response, get
 
-from reelmill.api.call import Call
+from reelmill.api.errors import HttpError
 from reelmill.api.openapi import Contract, either
-from reelmill.api.problems import HttpError
+from reelmill.api.request import Call
 from reelmill.tasks.delivery.webhooks import tenant_secret
 from reelmill.tasks.errors import InvalidSettings
 
