@@ -34,7 +34,7 @@ REQUEST = (
 def serve_bare(port):
     from litestar import Litestar, Request, post
 
-    from reelmill.api.server import server_of
+    from reelmill.api.server import create_server
 
     @post("/v1/jobs", status_code=202)
     async def bare(request: Request) -> dict[str, str]:
@@ -42,7 +42,7 @@ def serve_bare(port):
         return {"id": "0" * 32, "status": "queued"}
 
     app = Litestar([bare], openapi_config=None, logging_config=None)
-    server_of(app).run([socket.create_server(("127.0.0.1", port))])
+    create_server(app).run([socket.create_server(("127.0.0.1", port))])
 
 
 def api_of(settings):

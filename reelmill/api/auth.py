@@ -1,4 +1,8 @@
-"""Finds a request's tenant, or turns the request away."""
+"""Finds a request's tenant from its token or its ticket, or rejects the request.
+
+A ticket is a signed, expiring query parameter that gives access to one job's input. A browser's
+media player needs one, because it cannot send an `Authorization` header.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +12,20 @@ import ipaddress
 import re
 import time
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from reelmill.api.errors import HttpError
 from reelmill.api.settings import ApiSettings
 from reelmill.tasks.ledger.records import DEFAULT_TENANT
 from reelmill.tasks.wire import Unauthorized
 
-# Who may call a route: anyone, a tenant, or a tenant and the holder of the metrics token.
-Audience = Literal["anyone", "tenant", "monitor"]
+# Who may call a route. "metrics" means tenants and the holder of the metrics token.
+Audience = Literal["anyone", "tenant", "metrics"]
+
+
+class PresentedTicket(NamedTuple):
+    ticket: str
+    job_id: str  # of the job whose input the request asks for
 
 
 def is_loopback(host: str) -> bool:
@@ -27,66 +36,73 @@ def is_loopback(host: str) -> bool:
 
 
 class Authenticator:
-    def __init__(self, api: ApiSettings) -> None:
-        # By digest, so that the time of a look-up says nothing about a token.
-        self._tenants = {_digest(token): name for token, name in api.tenant_by_token.items()}
-        self._monitor = api.api_metrics_token and _digest(api.api_metrics_token)
+    def __init__(self, api_settings: ApiSettings) -> None:
+        # Keyed by digest, so that the time of a look-up reveals nothing about a token.
+        self._tenant_by_digest = {
+            _digest(token): tenant for token, tenant in api_settings.tenant_by_token.items()
+        }
+        metrics_token = api_settings.api_metrics_token
+        self._metrics_digest = _digest(metrics_token) if metrics_token else None
 
-    def admit(
-        self, headers: Mapping[str, str], audience: Audience, ticket: tuple[str, str] | None = None
+    def authenticate(
+        self, headers: Mapping[str, str], audience: Audience, ticket: PresentedTicket | None = None
     ) -> str | None:
-        """The tenant. None is for routes that are open, and for a monitor, which counts all.
-
-        `ticket` is one that the request shows, with the id of the job that it asks for.
-        """
-        if not self._tenants:
-            _refuse_other_sites(headers, audience)
+        """The caller's tenant. None on a public route, and for a caller who sees all metrics."""
+        if not self._tenant_by_digest:
+            _reject_cross_site_request(headers, audience)
             return DEFAULT_TENANT if audience == "tenant" else None
         if audience == "anyone":
             return None
         if ticket and "authorization" not in headers:
-            return self._redeem(*ticket)
-        digest = _digest(_token(headers))
-        if audience == "monitor" and digest == self._monitor:
+            return self._verify_ticket(ticket.ticket, ticket.job_id)
+        digest = _digest(_bearer_token(headers))
+        if audience == "metrics" and digest == self._metrics_digest:
             return None
-        if digest not in self._tenants:
+        if digest not in self._tenant_by_digest:
             raise Unauthorized("the token is not known")
-        return self._tenants[digest]
+        return self._tenant_by_digest[digest]
 
-    def ticket(self, headers: Mapping[str, str], job_id: str, until: int) -> str:
-        """Signed with the caller's token: every API that has the token takes it, and no other."""
-        return _ticket(_digest(_token(headers) if self._tenants else ""), job_id, str(until))
+    def issue_ticket(self, headers: Mapping[str, str], job_id: str, expires_at: int) -> str:
+        """Signed with the caller's token, so every API process that has the token accepts it.
 
-    def _redeem(self, ticket: str, job_id: str) -> str:
-        until = ticket.partition(".")[0]
-        for digest, tenant in self._tenants.items():
-            genuine = hmac.compare_digest(_ticket(digest, job_id, until).encode(), ticket.encode())
-            if genuine and time.time() < int(until):
+        `expires_at` is in Unix seconds.
+        """
+        token = _bearer_token(headers) if self._tenant_by_digest else ""
+        return _sign_ticket(_digest(token), job_id, str(expires_at))
+
+    def _verify_ticket(self, ticket: str, job_id: str) -> str:
+        """The tenant whose token signed it."""
+        expires_at = ticket.partition(".")[0]
+        for digest, tenant in self._tenant_by_digest.items():
+            expected = _sign_ticket(digest, job_id, expires_at)
+            is_genuine = hmac.compare_digest(expected.encode(), ticket.encode())
+            if is_genuine and time.time() < int(expires_at):
                 return tenant
-        raise Unauthorized("the ticket has run out, or is not for this job")
+        raise Unauthorized("the ticket has expired, or is not for this job")
 
 
-def _token(headers: Mapping[str, str]) -> str:
+def _bearer_token(headers: Mapping[str, str]) -> str:
     scheme, _, token = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthorized("send a token, as in `Authorization: Bearer <token>`")
     return token.strip()
 
 
-def _ticket(key: bytes, job_id: str, until: str) -> str:
-    return f"{until}.{hmac.digest(key, f'input {job_id} {until}'.encode(), 'sha256').hex()}"
+def _sign_ticket(key: bytes, job_id: str, expires_at: str) -> str:
+    signature = hmac.digest(key, f"input {job_id} {expires_at}".encode(), "sha256")
+    return f"{expires_at}.{signature.hex()}"
 
 
-def _refuse_other_sites(headers: Mapping[str, str], audience: Audience) -> None:
-    """Without tokens, a browser on this machine is the one way in for a stranger."""
+def _reject_cross_site_request(headers: Mapping[str, str], audience: Audience) -> None:
+    """Without tokens the API listens on loopback, where a web page in a browser can reach it."""
     host = headers.get("host", "")
-    name = re.sub(r":\d+$", "", host).strip("[]")
-    if not is_loopback(name):  # a page whose name was pointed at 127.0.0.1
+    host_name = re.sub(r":\d+$", "", host).strip("[]")
+    if not is_loopback(host_name):  # DNS rebinding: another site's name resolves to 127.0.0.1
         reason = "without REELMILL_API_TOKENS, the Host must be localhost or a loopback address"
         raise HttpError(403, "forbidden_host", reason)
-    foreign = headers.get("origin") not in (None, f"http://{host}")
-    embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site")
-    if foreign or (embedded and audience != "anyone"):
+    other_origin = headers.get("origin") not in (None, f"http://{host}")
+    other_site = headers.get("sec-fetch-site") in ("cross-site", "same-site")
+    if other_origin or (other_site and audience != "anyone"):
         reason = "without REELMILL_API_TOKENS, pages of other origins cannot use this API"
         raise HttpError(403, "forbidden_origin", reason)
 

@@ -1,19 +1,19 @@
-"""From an exception to a status and a `Problem`."""
+"""Maps an exception to an HTTP status and the `Problem` that the response carries."""
 
 from __future__ import annotations
 
 import logging
 import traceback
 
-from litestar.exceptions import HTTPException
+from litestar.exceptions import HTTPException, ValidationException
 
-from reelmill.tasks.errors import ReelmillError, Unavailable
+from reelmill.tasks.errors import InvalidSpec, ReelmillError, Unavailable
 from reelmill.tasks.redaction import redact
 from reelmill.tasks.wire import ERRORS, Problem
 
 log = logging.getLogger(__name__)
 
-HEADERS = {
+HEADERS_BY_STATUS = {
     401: {"WWW-Authenticate": "Bearer"},
     429: {"Retry-After": "5"},
     503: {"Retry-After": "2"},
@@ -22,28 +22,43 @@ _ROUTING_CODES = {404: "no_such_route", 405: "method_not_allowed"}
 
 
 class HttpError(ReelmillError):
-    """A fault that only HTTP knows."""
+    """An error that only the API raises. Those that the client shares are in `wire.ERRORS`."""
 
-    def __init__(self, status: int, code: str, message: str, field: str | None = None) -> None:
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        field: str | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> None:
         super().__init__(message)
-        self.status, self.code, self.field = status, code, field
-        self.headers: dict[str, str] = {}
+        self.status = status
+        self.code = code
+        self.field = field
+        self.headers = headers
 
 
-def describe(error: Exception) -> tuple[int, Problem]:
+def to_problem(error: Exception) -> tuple[int, Problem]:
+    """An exception that is not listed here is our bug: it is logged, and the caller gets 500."""
     if isinstance(error, Unavailable):  # its text names our hosts and folders
         log.warning("request.unavailable", extra={"reason": redact(str(error))})
         return 503, Problem("unavailable", "Redis or the store is not available; try again")
-    message, field = redact(str(error))[:2000], getattr(error, "field", None)
+    if isinstance(error, ValidationException) and isinstance(error.extra, list):
+        name = error.extra[0]["key"]  # of the first parameter that Litestar found invalid
+        error = InvalidSpec(f"{name}: {error.extra[0]['message']}", name)
+    message = redact(str(error))[:2000]
+    field = getattr(error, "field", None)
     field = field and redact(field)[:256]
     if isinstance(error, HttpError):
         return error.status, Problem(error.code, message, field)
-    for kind, status, code in ERRORS:
-        if isinstance(error, kind):
+    for error_type, status, code in ERRORS:
+        if isinstance(error, error_type):
             return status, Problem(code, message, field)
     if isinstance(error, HTTPException) and error.status_code < 500:
         code = _ROUTING_CODES.get(error.status_code, "malformed")
         return error.status_code, Problem(code, redact(error.detail))
-    trace = redact("".join(traceback.format_exception(error)))  # whatever handler logs it
+    # Redacted here, because a log handler of the host program may not do so.
+    trace = redact("".join(traceback.format_exception(error)))
     log.error("request.crashed", extra={"trace": trace})
     return 500, Problem("internal", "the server failed; its log says why")

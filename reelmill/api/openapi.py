@@ -1,125 +1,111 @@
-"""The OpenAPI document, made from the same structs that validate and answer.
+"""The OpenAPI document: Litestar's, plus what its generator cannot infer from a signature.
 
-Routes read their own bodies, in order to stream them, so Litestar's generator cannot see those.
+Litestar describes one media type for each body, and only a request body that it has buffered. So
+a route's decorator may list others, as a mapping from media type to a type or a JSON Schema:
+
+- `request_content=` for a body that the handler reads itself;
+- `response_content=` for a response that the handler encodes itself.
 """
 
 from __future__ import annotations
 
-import inspect
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
-from litestar import Litestar, Response, get
-from litestar.routes import HTTPRoute
+from litestar import Litestar
+from litestar.handlers import HTTPRouteHandler
+from litestar.openapi import OpenAPIConfig, ResponseSpec
+from litestar.openapi.spec import Components, SecurityScheme
 
 from reelmill import __version__
-from reelmill.api.request import JSON, MSGPACK, Call
+from reelmill.api.encoding import JSON, MSGPACK
+from reelmill.api.request import ApiRequest
 from reelmill.tasks.wire import Refused
 
 Schema = dict[str, Any]
-Content = Mapping[str, Any]  # media type -> a type or a schema
-SchemaOf = Callable[[Any], Schema]
 
-TEXT, BINARY = {"type": "string"}, {"type": "string", "format": "binary"}
-
-
-class Contract(NamedTuple):
-    """A route passes it as `contract=`. One without it stays out of the document."""
-
-    answer: Content
-    errors: Sequence[int] = ()
-    query: type[msgspec.Struct] | None = None
-    body: Content | None = None
-    idempotent: bool = False
+TEXT = {"type": "string"}
+BINARY = {"type": "string", "format": "binary"}
+BODY_ERRORS = (400, 408, 413, 415, 422, 429)  # the statuses of every route that submits jobs
+_REFERENCE = "#/components/schemas/{name}"
 
 
-def either(shape: Any) -> Content:
-    return {JSON: shape, MSGPACK: shape}
-
-
-@get("/openapi.json", audience="anyone")
-async def openapi(request: Call) -> Response:
-    return Response(request.app.state.openapi, media_type=JSON)
-
-
-def document(app: Litestar) -> Schema:
-    schemas: Schema = {}
-
-    def schema_of(shape: Any) -> Schema:
-        if isinstance(shape, dict):
-            return shape
-        (schema,), found = msgspec.json.schema_components(
-            [shape], ref_template="#/components/schemas/{name}"
+def errors(*statuses: int, authenticated: bool = True) -> dict[int, ResponseSpec]:
+    """A route's `responses=`: these statuses, and those that any route can give."""
+    always = (401, 403, 503) if authenticated else (403,)
+    return {
+        status: ResponseSpec(
+            Refused, generate_examples=False, description=HTTPStatus(status).phrase
         )
-        schemas.update(found)
-        return schema
-
-    paths: Schema = {}
-    for route in app.routes:
-        for handler in route.route_handlers if isinstance(route, HTTPRoute) else ():
-            if "contract" in handler.opt:
-                (method,) = handler.http_methods
-                operation = _operation(route.path_format, handler, schema_of)
-                paths.setdefault(route.path_format, {})[method.lower()] = operation
-    if spec := schemas.get("JobSpec"):  # over HTTP neither can be a path
-        spec["properties"]["input"]["pattern"] = r"^(s3://|https?://|upload:)[^\x00]+$"
-        schemas["Output"]["properties"]["to"]["pattern"] = r"^s3://[^\x00]+$"
-    bearer = {"token": {"type": "http", "scheme": "bearer"}}
-    return {
-        "openapi": "3.1.0",
-        "info": {"title": "Reelmill", "version": __version__},
-        "paths": dict(sorted(paths.items())),
-        "components": {"schemas": schemas, "securitySchemes": bearer},
+        for status in sorted({*statuses, *always})
     }
 
 
-def inline(shape: type[msgspec.Struct]) -> Schema:
+def inline_schema(struct: type[msgspec.Struct]) -> Schema:
     """A struct's own schema, not a reference to it."""
-    _, found = msgspec.json.schema_components([shape], ref_template="#/components/schemas/{name}")
-    return found[shape.__name__]
+    return msgspec.json.schema_components([struct], ref_template=_REFERENCE)[1][struct.__name__]
 
 
-def _operation(path: str, handler: Any, schema_of: SchemaOf) -> Schema:
-    def content(of: Content) -> Schema:
-        return {"content": {name: {"schema": schema_of(shape)} for name, shape in of.items()}}
-
-    contract: Contract = handler.opt["contract"]
-    is_open = handler.opt.get("audience") == "anyone"
-    errors = {403, *contract.errors, *(() if is_open else (401, 503))}
-    parameters = [
-        {
-            "name": name,
-            "in": "path",
-            "required": True,
-            "schema": {**TEXT, "pattern": "^[0-9a-f]{32}$"},
-        }
-        for name in re.findall(r"{(\w+)}", path)
-    ]
-    if contract.query:
-        errors.add(422)
-        schema_of(contract.query)
-        for name, schema in inline(contract.query)["properties"].items():
-            given = [each for each in schema.get("anyOf", [schema]) if each != {"type": "null"}]
-            parameters.append({"name": name, "in": "query", "schema": given[0]})
-    if contract.idempotent:
-        key = {**TEXT, "minLength": 1, "maxLength": 256}
-        parameters.append({"name": "Idempotency-Key", "in": "header", "schema": key})
-    if contract.body:
-        errors |= {400, 408, 413, 415, 422, 429}
-    answers = {handler.status_code: contract.answer} | dict.fromkeys(
-        sorted(errors), either(Refused)
+def build_document(handlers: Sequence[HTTPRouteHandler]) -> Schema:
+    config = OpenAPIConfig(
+        title="Reelmill",
+        version=__version__,
+        use_handler_docstrings=True,
+        operation_id_creator=lambda handler, *_: handler.handler_name,
+        components=Components(security_schemes={"token": SecurityScheme("http", scheme="bearer")}),
     )
-    return {
-        "operationId": handler.handler_name,
-        "description": inspect.getdoc(handler.fn),
-        "parameters": parameters,
-        **({"requestBody": {"required": True, **content(contract.body)}} if contract.body else {}),
-        "responses": {
-            str(status): {"description": HTTPStatus(status).phrase, **(content(of) if of else {})}
-            for status, of in answers.items()
-        },
-        "security": [] if is_open else [{"token": []}],
-    }
+    # An app of its own: with this config, the served app would gain Litestar's pages at /schema.
+    app = Litestar(handlers, request_class=ApiRequest, openapi_config=config, logging_config=None)
+    document = app.openapi_schema.to_schema()
+    schemas = document["components"]["schemas"]
+    options = {handler.handler_name: handler.opt for handler in handlers}
+    for path in document["paths"].values():
+        for method, generated in path.items():
+            path[method], referenced = _complete(generated, options[generated["operationId"]])
+            schemas.update(referenced)
+    # Over HTTP, neither can be a path on the server.
+    schemas["JobSpec"]["properties"]["input"]["pattern"] = r"^(s3://|https?://|upload:)[^\x00]+$"
+    schemas["Output"]["properties"]["to"]["pattern"] = r"^s3://[^\x00]+$"
+    return document
+
+
+def _complete(generated: Schema, options: Mapping[str, Any]) -> tuple[Schema, dict[str, Schema]]:
+    """The operation with all of its media types, and the named schemas that those refer to."""
+    is_public = options.get("audience") == "anyone"
+    operation: Schema = generated | {"security": [] if is_public else [{"token": []}]}
+    responses = {status: _with_msgpack(each) for status, each in generated["responses"].items()}
+    referenced: dict[str, Schema] = {}
+    if response_types := options.get("response_content"):
+        status, success = next(iter(responses.items()))
+        content, named = _content(response_types)
+        responses[status] = success | {"content": content}
+        referenced |= named
+    if request_types := options.get("request_content"):
+        content, named = _content(request_types)
+        operation["requestBody"] = {"required": True, "content": content}
+        referenced |= named
+    else:
+        responses.pop("400", None)  # Litestar's status for a bad parameter; ours is 422
+    return operation | {"responses": responses}, referenced
+
+
+def _with_msgpack(response: Schema) -> Schema:
+    """A response that is a struct can be had in either encoding."""
+    as_json = response.get("content", {}).get(JSON)
+    if as_json and "$ref" in as_json["schema"]:
+        return response | {"content": {JSON: as_json, MSGPACK: as_json}}
+    return response
+
+
+def _content(types: Mapping[str, Any]) -> tuple[Schema, dict[str, Schema]]:
+    """OpenAPI's `content` object, and the named schemas that it refers to."""
+    content: Schema = {}
+    referenced: dict[str, Schema] = {}
+    for media_type, schema in types.items():
+        if not isinstance(schema, dict):
+            (schema,), named = msgspec.json.schema_components([schema], ref_template=_REFERENCE)
+            referenced |= named
+        content[media_type] = {"schema": schema}
+    return content, referenced

@@ -1,4 +1,4 @@
-"""Serves the app, and refuses to open it to a network without tokens."""
+"""Runs the app under uvicorn. Without tokens it listens on loopback only."""
 
 from __future__ import annotations
 
@@ -17,19 +17,19 @@ from reelmill.tasks.settings import Settings
 
 log = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 10
+SHUTDOWN_SECONDS = 10  # for open requests to finish
 
 
-def serve(settings: Settings, api: ApiSettings, host: str, port: int) -> None:
+def serve(settings: Settings, api_settings: ApiSettings, host: str, port: int) -> None:
     """Blocks until SIGINT or SIGTERM. Port 0 takes a free one."""
-    with listen(api, host, port) as listener:
-        app = create_app(settings, api)
-        log.info("api.listening", extra={"url": url_of(listener, host)})
-        server_of(app).run([listener])
+    with listen(api_settings, host, port) as listener:
+        app = create_app(settings, api_settings)
+        log.info("api.listening", extra={"url": listener_url(listener, host)})
+        create_server(app).run([listener])
 
 
-def listen(api: ApiSettings, host: str, port: int) -> socket.socket:
-    if not api.tenant_by_token and not is_loopback(host):
+def listen(api_settings: ApiSettings, host: str, port: int) -> socket.socket:
+    if not api_settings.tenant_by_token and not is_loopback(host):
         raise InvalidSettings(
             f"REELMILL_API_TOKENS: must be set, as name:token,..., to listen on {host!r}; "
             "without tokens the API listens on loopback only"
@@ -42,22 +42,22 @@ def listen(api: ApiSettings, host: str, port: int) -> socket.socket:
         raise Unavailable(f"cannot listen on {host}, port {port}: {reason}") from None
 
 
-def url_of(listener: socket.socket, host: str) -> str:
+def listener_url(listener: socket.socket, host: str) -> str:
     name = f"[{host}]" if ":" in host else host
     return f"http://{name}:{listener.getsockname()[1]}"
 
 
-def server_of(app: Any) -> uvicorn.Server:
+def create_server(app: Any) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         lifespan="on",
         ws="none",
         log_config=None,
         log_level="warning",
-        access_log=False,  # it would print queries
+        access_log=False,  # it would print query strings, which may hold secrets
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=75,  # longer than clients and load balancers keep a connection
-        timeout_graceful_shutdown=DRAIN_SECONDS,
+        timeout_keep_alive=75,  # seconds; longer than clients and load balancers stay idle
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     return uvicorn.Server(config)

@@ -1,46 +1,44 @@
-"""From a caller's fields to an accepted job. Every way of submitting comes through here."""
+"""The two steps that every submitting route shares: validate the spec, then queue the job."""
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
-
-from reelmill.api.request import Call
+from reelmill.api.request import ApiRequest
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.result import Status
 from reelmill.tasks.service import Staged
 from reelmill.tasks.spec import JobSpec, parse_spec
 from reelmill.tasks.wire import Accepted
 
-
-class Parameters(msgspec.Struct, forbid_unknown_fields=True):
-    """A misspelt parameter is refused, not ignored."""
+MAX_SPEC_BYTES = 8 << 20
 
 
-class IntoBatch(Parameters):
-    batch: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{32}$")] | None = None
-
-
-def checked_spec(call: Call, fields: Any, key: str | None, *, uploaded: bool = False) -> JobSpec:
+def validate_spec(
+    request: ApiRequest, fields: Any, idempotency_key: str | None, *, uploaded: bool = False
+) -> JobSpec:
+    """`idempotency_key` is the header's. With `uploaded`, the request's file is the input."""
     if not isinstance(fields, dict):
         raise InvalidSpec("spec: must be an object", "spec")
-    if key is not None:
-        if fields.get("idempotency_key") not in (None, key):
+    if idempotency_key is not None:
+        if fields.get("idempotency_key") not in (None, idempotency_key):
             reason = "idempotency_key: differs from the Idempotency-Key header"
             raise InvalidSpec(reason, "idempotency_key")
-        fields = {**fields, "idempotency_key": key}
+        fields = {**fields, "idempotency_key": idempotency_key}
     if uploaded:
         if fields.get("input") is not None:
             raise InvalidSpec("input: leave it out when you send a file", "input")
-        fields = {**fields, "input": "upload"}
+        fields = {**fields, "input": "upload"}  # a placeholder until the job is queued
     spec = parse_spec(fields)
-    call.app_state.addresses.check(call.tenant, spec, uploaded=uploaded)
+    request.app_state.address_policy.check(request.tenant, spec, uploaded=uploaded)
     return spec
 
 
-def accept(call: Call, spec: JobSpec, batch: str | None, upload: Staged | None = None) -> Accepted:
-    staged = upload or call.service.stage(spec.input)
-    job_id = call.service.submit(spec, staged, batch)
+def enqueue(
+    request: ApiRequest, spec: JobSpec, batch: str | None, upload: Staged | None = None
+) -> Accepted:
+    """Blocks on Redis and the store. A known idempotency key gives the earlier job."""
+    staged = upload or request.service.stage(spec.input)
+    job_id = request.service.submit(spec, staged, batch)
     is_new = job_id == staged.job_id
-    return Accepted(job_id, Status.QUEUED if is_new else call.service.info(job_id).status)
+    return Accepted(job_id, Status.QUEUED if is_new else request.service.info(job_id).status)

@@ -1,4 +1,7 @@
-"""Reads a multipart form. Its `file` flows into the store as it arrives."""
+"""Reads a multipart form, and streams its `file` into the store as it arrives.
+
+Litestar's form parser would first copy the whole file to a temporary one.
+"""
 
 from __future__ import annotations
 
@@ -11,106 +14,123 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import multipart
 
 from reelmill.api.errors import HttpError
-from reelmill.api.request import MAX_SPEC_BYTES, Call
+from reelmill.api.request import ApiRequest
+from reelmill.api.submit import MAX_SPEC_BYTES
 from reelmill.tasks.errors import InvalidSpec, Unavailable
 from reelmill.tasks.service import Staged
 
-FORM = "multipart/form-data"
+MULTIPART = "multipart/form-data"
 MAX_PARTS = 64
 
-Fields = dict[str, list[bytes]]
+FormFields = dict[str, list[bytes]]  # every part except `file`; a name may repeat
 
 
 class Form(NamedTuple):
-    fields: Fields
+    fields: FormFields
     file: Staged
 
 
 @contextlib.asynccontextmanager
-async def receiving(call: Call, preview: Callable[[Fields], object]) -> AsyncIterator[Form]:
-    """`preview` sees the fields that precede the file, and raises to spare us storing it.
+async def receive_form(
+    request: ApiRequest, validate_early: Callable[[FormFields], object]
+) -> AsyncIterator[Form]:
+    """Queue the job inside the block: if the block raises, the stored file is removed.
 
-    Accept the job inside the block: the file is removed if the block refuses it.
+    `validate_early` gets the fields that precede the file. If it raises, nothing is stored.
     """
-    parts, fields, staged, room = _Parts(call), Fields(), None, MAX_SPEC_BYTES
+    reader = _MultipartReader(request)
+    fields: FormFields = {}
+    field_bytes_left = MAX_SPEC_BYTES
+    staged = None
     try:
-        while part := await parts.next():
+        while part := await reader.next_part():
             if part.name != "file":
-                value = await parts.read(room + 1)
-                if (room := room - len(value)) < 0:
+                value = await reader.read(field_bytes_left + 1)
+                field_bytes_left -= len(value)
+                if field_bytes_left < 0:
                     reason = f"{part.name}: is too large; a recording goes in the part `file`"
                     raise HttpError(413, "too_large", reason, part.name)
                 fields.setdefault(part.name, []).append(value)
             elif staged:
                 raise InvalidSpec("file: a job takes one file", "file")
             else:
-                await call.run(preview, fields)
-                staged = await _store(call, parts, part.filename or "")
+                await request.in_redis_pool(validate_early, fields)
+                staged = await _store_file(request, reader, part.filename or "")
         if staged is None:
             raise InvalidSpec("file: the form has no part of this name", "file")
         yield Form(fields, staged)
     except Exception as error:
-        # After `Unavailable` the job may exist. If it does not, a worker's sweep removes the file.
+        # After `Unavailable` the job may exist. If not, a worker's housekeeping removes the file.
         if staged and not isinstance(error, Unavailable):
-            await call.run(call.service.discard, staged, slow=True)
+            await request.in_store_pool(request.service.discard, staged)
         raise
 
 
-async def _store(call: Call, parts: _Parts, name: str) -> Staged:
+async def _store_file(request: ApiRequest, reader: _MultipartReader, name: str) -> Staged:
     loop = asyncio.get_running_loop()
-    file = cast(BinaryIO, _Blocking(parts, loop, call.app_state.settings.max_input_bytes))
+    file = cast(BinaryIO, _BlockingPart(reader, loop, request.app_state.settings.max_input_bytes))
     return await loop.run_in_executor(
-        call.app_state.upload_threads, call.service.stage_stream, file, name
+        request.app_state.upload_pool, request.service.stage_stream, file, name
     )
 
 
-class _Parts:
-    def __init__(self, call: Call) -> None:
-        self._events = self._parse(call)
-        self._rest, self._inside = b"", False
+class _MultipartReader:
+    """Reads the body part by part, and never holds a whole part unless asked to."""
 
-    async def next(self) -> Any:
+    def __init__(self, request: ApiRequest) -> None:
+        self._events = _parser_events(request)
+        self._unread = b""  # of the current part, parsed but not yet returned
+        self._in_part = False
+
+    async def next_part(self) -> Any:
         """The next part's headers, or None. The part before it must have been read to its end."""
         part = await anext(self._events, None)
-        self._inside = part is not None
+        self._in_part = part is not None
         return part
 
     async def read(self, size: int) -> bytes:
-        """Shorter than `size` only at the part's end."""
+        """Returns fewer than `size` bytes only at the part's end."""
         data = io.BytesIO()  # unlike a join, it never holds the bytes twice
-        while data.tell() < size and (self._rest or self._inside):
-            if (chunk := self._rest or await anext(self._events)) is None:
-                self._inside = False
+        while data.tell() < size and (self._unread or self._in_part):
+            if (chunk := self._unread or await anext(self._events)) is None:
+                self._in_part = False
             else:
-                self._rest = chunk[data.write(chunk[: size - data.tell()]) :]
+                written = data.write(chunk[: size - data.tell()])
+                self._unread = chunk[written:]
         return data.getvalue()
 
-    @staticmethod
-    async def _parse(call: Call) -> AsyncIterator[Any]:
-        if call.media_type != FORM:
-            reason = f"Content-Type: must be {FORM}"
-            raise HttpError(415, "unsupported_media_type", reason, "Content-Type")
-        _, options = multipart.parse_options_header(call.headers["content-type"])
-        try:
-            boundary = options.get("boundary", "")
-            with multipart.PushMultipartParser(boundary, max_segment_count=MAX_PARTS) as parser:
-                async for chunk in call.chunks():
-                    for event in parser.parse(chunk):
-                        yield event
-        except multipart.MultipartError as error:
-            raise HttpError(400, "malformed", f"the form is malformed: {error}") from None
+
+async def _parser_events(request: ApiRequest) -> AsyncIterator[Any]:
+    """For each part: its headers, then chunks of its content, then None."""
+    if request.media_type != MULTIPART:
+        reason = f"Content-Type: must be {MULTIPART}"
+        raise HttpError(415, "unsupported_media_type", reason, "Content-Type")
+    _, options = multipart.parse_options_header(request.headers["content-type"])
+    try:
+        boundary = options.get("boundary", "")
+        with multipart.PushMultipartParser(boundary, max_segment_count=MAX_PARTS) as parser:
+            async for chunk in request.body_chunks():
+                for event in parser.parse(chunk):
+                    yield event
+    except multipart.MultipartError as error:
+        raise HttpError(400, "malformed", f"the form is malformed: {error}") from None
 
 
-class _Blocking:
-    """The part as a file, for a thread. We read the socket only as fast as the store writes."""
+class _BlockingPart:
+    """The current part as a file for a thread. The socket is read only as fast as it reads."""
 
-    def __init__(self, parts: _Parts, loop: asyncio.AbstractEventLoop, limit: int) -> None:
-        self._parts, self._loop, self._limit, self._size = parts, loop, limit, 0
+    def __init__(
+        self, reader: _MultipartReader, loop: asyncio.AbstractEventLoop, max_bytes: int
+    ) -> None:
+        self._reader = reader
+        self._loop = loop
+        self._max_bytes = max_bytes
+        self._bytes_read = 0
 
     def read(self, size: int) -> bytes:
-        chunk = asyncio.run_coroutine_threadsafe(self._parts.read(size), self._loop).result()
-        self._size += len(chunk)
-        if self._size > self._limit:
-            reason = f"file: is larger than the limit of {self._limit} bytes"
+        chunk = asyncio.run_coroutine_threadsafe(self._reader.read(size), self._loop).result()
+        self._bytes_read += len(chunk)
+        if self._bytes_read > self._max_bytes:
+            reason = f"file: is larger than the limit of {self._max_bytes} bytes"
             raise HttpError(413, "too_large", reason, "file")
         return chunk

@@ -53,7 +53,7 @@ def up(host: str, port: int, quiet: bool) -> None:
     REELMILL_TASKS=transcribe reelmill up
     """
     from reelmill.api.app import create_app
-    from reelmill.api.server import listen, url_of
+    from reelmill.api.server import listen, listener_url
 
     settings = Settings.read({"REELMILL_DRAIN_SECONDS": DRAIN_SECONDS} | os.environ)
     api = ApiSettings.read()
@@ -76,7 +76,7 @@ def up(host: str, port: int, quiet: bool) -> None:
         stack.enter_context(announced(settings))
         worker = stack.enter_context(Supervisor("worker", lambda: worker_process(settings, quiet)))
         stack.enter_context(_serving(app, listener))
-        _greet(url_of(listener, host), settings)
+        _greet(listener_url(listener, host), settings)
         _supervise(redis, worker, Fleet(Ledger(settings)))
 
 
@@ -123,9 +123,9 @@ def _sole_use_of(home: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _serving(app: Litestar, listener: socket.socket) -> Iterator[None]:
-    from reelmill.api.server import server_of
+    from reelmill.api.server import create_server
 
-    server = server_of(app)
+    server = create_server(app)
     thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
     thread.start()
     try:

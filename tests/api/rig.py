@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from reelmill.api.app import create_app
-from reelmill.api.server import server_of
+from reelmill.api.server import create_server
 from reelmill.api.settings import ApiSettings
 from reelmill.tasks.errors import Unavailable
 from reelmill.tasks.ledger.ledger import Lease
@@ -28,7 +28,7 @@ GOLDEN = ROOT / "tests" / "golden"
 
 @contextlib.contextmanager
 def serving(settings, **api):
-    server = server_of(create_app(settings, ApiSettings(**api)))
+    server = create_server(create_app(settings, ApiSettings(**api)))
     server.config.timeout_graceful_shutdown = 1
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -175,7 +175,7 @@ def test_the_command_warns_of_a_forgetful_redis_and_shows_no_secret(settings, tm
 
 def test_a_crash_is_logged_without_signatures_and_not_shown(api, monkeypatch, caplog):
     def crash(_, address):
-        raise RuntimeError(f"cannot pin {address}")
+        raise ValueError(f"cannot pin {address}")
 
     monkeypatch.setattr(JobService, "stage", crash)
     response = api.post("/v1/jobs", json={"input": f"{URL}?Signature=hush"})

@@ -17,14 +17,16 @@ from tests.workers import FakeWorker
 
 
 def scrape(api, **options):
-    """By a sample's name and its label values."""
+    """Values by a sample's name and its label values, the task first."""
     families = list(text_string_to_metric_families(api.get("/metrics", **options).text))
     assert all(family.type != "unknown" and family.documentation for family in families)
-    return {
-        " ".join([sample.name.removeprefix("reelmill_"), *sample.labels.values()]): sample.value
-        for family in families
-        for sample in family.samples
-    }
+    values = {}
+    for sample in (sample for family in families for sample in family.samples):
+        labels = [
+            sample.labels[name] for name in sorted(sample.labels, key=lambda name: name != "task")
+        ]
+        values[" ".join([sample.name.removeprefix("reelmill_"), *labels])] = sample.value
+    return values
 
 
 def submit(api, **spec):

@@ -80,6 +80,10 @@ def test_errors_name_the_field_at_fault(api):
         response = api.post("/v1/jobs", json={"input": URL, **fields})
         assert refusal(response) == (422, "invalid", field)
     assert refusal(api.get("/v1/jobs?limt=3")) == (422, "invalid", "limt")
+    for query, field in [("limit=0", "limit"), ("cursor=-1", "cursor"), ("id=a&" * 101, "id")]:
+        response = api.get(f"/v1/jobs?{query}")
+        assert refusal(response) == (422, "invalid", field)
+        assert response.json()["error"]["message"].startswith(f"{field}: Expected")
 
 
 def test_a_broken_body_is_refused_with_its_cause(api):
@@ -221,7 +225,7 @@ def test_jobs_are_listed_in_pages_and_counted(api, worker):
     assert (first, listed(limit=3, cursor=cursor)) == (ids[:1:-1], (ids[1::-1], None))
     assert listed(status="succeeded")[0] == [ids[1]]
     assert listed(id=[ids[3], "0" * 32, ids[0]])[0] == [ids[3], ids[0]]
-    assert 'reelmill_jobs{status="queued"} 4\n' in api.get("/metrics").text
+    assert 'reelmill_jobs{status="queued"} 4.0\n' in api.get("/metrics").text
 
 
 def test_events_follow_a_job_to_its_end(api, worker):

@@ -7,10 +7,9 @@ from pathlib import PurePath
 
 from litestar import Response, get
 from litestar.exceptions import NotFoundException
+from litestar.params import FromPath
 
-from reelmill.api.request import Call
-
-_TYPES = {
+_MEDIA_TYPES = {
     ".html": "text/html",
     ".css": "text/css",
     ".js": "text/javascript",
@@ -19,10 +18,10 @@ _TYPES = {
 _FILES = {
     file.name: file.read_bytes()
     for file in resources.files(__package__).iterdir()
-    if PurePath(file.name).suffix in _TYPES
+    if PurePath(file.name).suffix in _MEDIA_TYPES
 }
 # Trusted Types with no policy: the browser refuses to turn any string into markup.
-_HEADERS = {
+_SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
         "media-src 'self' blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
@@ -33,19 +32,21 @@ _HEADERS = {
 
 
 @get("/", audience="anyone")
-async def page() -> Response:
-    return _file("index.html")
+async def get_page() -> Response[bytes]:
+    return _file_response("index.html")
 
 
-@get("/dashboard/{id:str}", audience="anyone")
-async def asset(request: Call) -> Response:
-    return _file(request.named)
+@get("/dashboard/{name:str}", audience="anyone")
+async def get_asset(name: FromPath[str]) -> Response[bytes]:
+    return _file_response(name)
 
 
-def _file(name: str) -> Response:
+def _file_response(name: str) -> Response[bytes]:
     if name not in _FILES:
         raise NotFoundException
-    return Response(_FILES[name], media_type=_TYPES[PurePath(name).suffix], headers=_HEADERS)
+    return Response(
+        _FILES[name], media_type=_MEDIA_TYPES[PurePath(name).suffix], headers=_SECURITY_HEADERS
+    )
 
 
-ROUTES = [page, asset]
+ROUTES = [get_page, get_asset]

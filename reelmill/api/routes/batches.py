@@ -1,61 +1,65 @@
-"""Routes under /v1/batches."""
+"""/v1/batches: submit many jobs at once, and count, cancel or retry them together."""
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
-from litestar import Response, get, post
+from litestar import get, post
 
-from reelmill.api.errors import HttpError, describe
-from reelmill.api.openapi import TEXT, Contract, either
-from reelmill.api.request import JSON, Call, decode
-from reelmill.api.submit import IntoBatch, accept, checked_spec
+from reelmill.api.encoding import JSON, MSGPACK, decode_body
+from reelmill.api.errors import HttpError, to_problem
+from reelmill.api.openapi import BODY_ERRORS, TEXT, errors
+from reelmill.api.parameters import IdempotencyKey, PathId, TargetBatch, as_utf8
+from reelmill.api.request import ApiRequest
+from reelmill.api.submit import enqueue, validate_spec
 from reelmill.tasks.errors import InvalidSpec, QueueFull, ReelmillError, Unavailable
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.spec import JobSpec
 from reelmill.tasks.wire import BatchChange, BatchEntry, BatchInfo, BatchReceipt
 
-MAX_BYTES = 32 << 20
+MAX_BODY_BYTES = 32 << 20
 MAX_SPECS = 10_000
-JSON_LINES = ("application/jsonl", "application/x-ndjson", "application/x-jsonlines")
+JSON_LINES_TYPES = ("application/jsonl", "application/x-ndjson", "application/x-jsonlines")
 
 
 @post(
     "/v1/batches",
     status_code=202,
-    contract=Contract(
-        either(BatchReceipt),
-        (404, 409),
-        IntoBatch,
-        {**either(list[JobSpec]), JSON_LINES[0]: TEXT},
-        idempotent=True,
-    ),
+    request_content={JSON: list[JobSpec], MSGPACK: list[JobSpec], JSON_LINES_TYPES[0]: TEXT},
+    responses=errors(404, 409, *BODY_ERRORS),
 )
-async def submit_batch(request: Call) -> Response:
+async def submit_batch(
+    request: ApiRequest, batch: TargetBatch = None, idempotency_key: IdempotencyKey = None
+) -> BatchReceipt:
     """Queue many specs. Each gets a job id or an error, in the order sent."""
-    batch, key = request.parameters(IntoBatch).batch, request.idempotency_key
-    if key is not None:  # a repeat then finds the same batch, and each spec its own job
-        if not 1 <= len(key) <= 256:
-            raise InvalidSpec("Idempotency-Key: must have 1 to 256 characters", "Idempotency-Key")
-        key = hashlib.sha256(f"{request.tenant}:{key}".encode()).hexdigest()[:32]
-    batch = batch or key or new_id()
-    await request.run(request.service.check_batch, batch)
-    specs = await request.run(_specs, await request.read(MAX_BYTES), request.media_type, slow=True)
-    return request.answer(
-        await request.run(_accept_all, request, specs, batch, key, slow=True), 202
-    )
+    key_digest = _key_digest(request.tenant, as_utf8(idempotency_key))
+    batch = batch or key_digest or new_id()
+    await request.in_redis_pool(request.service.check_batch, batch)
+    body = await request.read_body(MAX_BODY_BYTES)
+    specs = await request.in_store_pool(_split_specs, body, request.media_type)
+    return await request.in_store_pool(_enqueue_all, request, specs, batch, key_digest)
 
 
-def _specs(body: bytes, media_type: str) -> list[Any]:
-    """A line stays undecoded, so that a broken one costs only itself."""
-    is_array = body.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"[")
-    if media_type in JSON_LINES or (media_type == JSON and not is_array):
+def _key_digest(tenant: str, idempotency_key: str | None) -> str | None:
+    """Serves as the batch's id and in each job's key, so a repeated request finds both again."""
+    if idempotency_key is None:
+        return None
+    if not 1 <= len(idempotency_key) <= 256:
+        raise InvalidSpec("Idempotency-Key: must have 1 to 256 characters", "Idempotency-Key")
+    return hashlib.sha256(f"{tenant}:{idempotency_key}".encode()).hexdigest()[:32]
+
+
+def _split_specs(body: bytes, media_type: str) -> list[Any]:
+    """JSON Lines stay undecoded, so that a malformed line fails alone."""
+    is_array = body.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
+    if media_type in JSON_LINES_TYPES or (media_type == JSON and not is_array):
         specs = [msgspec.Raw(line) for line in body.split(b"\n") if line.strip()]
     else:
-        specs = decode(body, media_type)
+        specs = decode_body(body, media_type)
     if not isinstance(specs, list) or not specs:
         raise InvalidSpec("the body must hold at least one spec, as an array or as JSON Lines")
     if len(specs) > MAX_SPECS:
@@ -64,65 +68,69 @@ def _specs(body: bytes, media_type: str) -> list[Any]:
     return specs
 
 
-def _accept_all(call: Call, specs: list[Any], batch: str, key: str | None) -> BatchReceipt:
+def _enqueue_all(
+    request: ApiRequest, specs: list[Any], batch: str, key_digest: str | None
+) -> BatchReceipt:
     entries: list[BatchEntry] = []
-    errors: list[ReelmillError] = []
-    for position, given in enumerate(specs):
+    failures: list[ReelmillError] = []
+    for position, fields in enumerate(specs):
         try:
-            fields = decode(bytes(given), field="spec") if type(given) is msgspec.Raw else given
-            if key and isinstance(fields, dict) and fields.get("idempotency_key") is None:
-                fields["idempotency_key"] = f"batch:{key}:{position}"
-            entries.append(BatchEntry(accept(call, checked_spec(call, fields, None), batch).id))
+            if isinstance(fields, msgspec.Raw):
+                fields = decode_body(bytes(fields), field="spec")
+            if key_digest and isinstance(fields, dict) and fields.get("idempotency_key") is None:
+                fields["idempotency_key"] = f"batch:{key_digest}:{position}"
+            accepted = enqueue(request, validate_spec(request, fields, None), batch)
+            entries.append(BatchEntry(accepted.id))
         except ReelmillError as error:
-            errors.append(error)
-            # In an outage each further spec would only wait for its own time-out.
-            refused = len(specs) - position if isinstance(error, Unavailable) else 1
-            entries += [BatchEntry(error=describe(error)[1])] * refused
-            if len(entries) == len(specs):
+            failures.append(error)
+            entry = BatchEntry(error=to_problem(error)[1])
+            if isinstance(error, Unavailable):  # each further spec would wait for its own time-out
+                entries += [entry] * (len(specs) - position)
                 break
+            entries.append(entry)
     if not any(entry.id for entry in entries):
-        raise _as_a_whole(errors)
+        raise _request_error(failures)
     try:
-        exists = call.service.ledger.batch_tenant(batch) is not None
+        batch_exists = request.service.ledger.batch_tenant(batch) is not None
     except Unavailable:
-        exists = True
-    return BatchReceipt(batch if exists else None, entries)
+        batch_exists = True
+    return BatchReceipt(batch if batch_exists else None, entries)
 
 
-def _as_a_whole(errors: list[ReelmillError]) -> ReelmillError:
-    for error in errors:
+def _request_error(failures: list[ReelmillError]) -> ReelmillError:
+    """The error of a request with no accepted spec. One that a retry can cure comes first."""
+    for error in failures:
         if isinstance(error, QueueFull | Unavailable):
             return error
-    status, first = describe(errors[0])
+    status, first = to_problem(failures[0])
     reason = f"no spec was accepted; the first: {first.message}"
     return HttpError(status, first.code, reason, first.field)
 
 
-@get("/v1/batches/{id:str}", contract=Contract(either(BatchInfo), (404,)))
-async def get_batch(request: Call) -> Response:
+@get("/v1/batches/{id:str}", responses=errors(404))
+async def get_batch(request: ApiRequest, batch: PathId) -> BatchInfo:
     """How many of a batch's jobs have each status."""
-    counts = await request.run(request.service.counts, request.named)
-    return request.answer(BatchInfo(request.named, counts))
+    return BatchInfo(batch, await request.in_redis_pool(request.service.counts, batch))
 
 
-@post(
-    "/v1/batches/{id:str}/cancel", status_code=200, contract=Contract(either(BatchChange), (404,))
-)
-async def cancel_batch(request: Call) -> Response:
+@post("/v1/batches/{id:str}/cancel", status_code=200, responses=errors(404))
+async def cancel_batch(request: ApiRequest, batch: PathId) -> BatchChange:
     """Cancel the jobs that have not ended."""
-    return await _change(request, request.service.cancel_batch)
+    return await _change_batch(request, batch, request.service.cancel_batch)
 
 
-@post("/v1/batches/{id:str}/retry", status_code=200, contract=Contract(either(BatchChange), (404,)))
-async def retry_batch(request: Call) -> Response:
+@post("/v1/batches/{id:str}/retry", status_code=200, responses=errors(404))
+async def retry_batch(request: ApiRequest, batch: PathId) -> BatchChange:
     """Queue the failed jobs again."""
-    return await _change(request, request.service.retry_failed)
+    return await _change_batch(request, batch, request.service.retry_failed)
 
 
-async def _change(call: Call, change: Callable[[str], int]) -> Response:
-    changed = await call.run(change, call.named, slow=True)
-    counts = await call.run(call.service.counts, call.named)
-    return call.answer(BatchChange(call.named, counts, changed))
+async def _change_batch(
+    request: ApiRequest, batch: str, change: Callable[[str], int]
+) -> BatchChange:
+    changed = await request.in_store_pool(change, batch)
+    counts = await request.in_redis_pool(request.service.counts, batch)
+    return BatchChange(batch, counts, changed)
 
 
 ROUTES = [submit_batch, get_batch, cancel_batch, retry_batch]

@@ -1,4 +1,4 @@
-"""A job's progress as server-sent events."""
+"""/v1/jobs/{id}/events: a job's progress as server-sent events."""
 
 from __future__ import annotations
 
@@ -10,46 +10,54 @@ from typing import Any
 
 import msgspec
 from litestar import get
-from litestar.response import Stream
+from litestar.response import ServerSentEventMessage, Stream
 
-from reelmill.api.openapi import TEXT, Contract
-from reelmill.api.request import Call
+from reelmill.api.openapi import TEXT, errors
+from reelmill.api.parameters import PathId
+from reelmill.api.request import ApiRequest
 from reelmill.tasks.errors import JobNotFound, Unavailable
 from reelmill.tasks.ledger.records import JobInfo
 
 EVENT_STREAM = "text/event-stream"
-EVENT = {"type": "object", "properties": {"event": TEXT, "data": TEXT}}
+EVENT_SCHEMA = {"type": "object", "properties": {"event": TEXT, "data": TEXT}}
 POLL_SECONDS = 0.25
-QUIET_SECONDS = 15  # then a comment, so that no proxy closes the connection
+KEEP_ALIVE_SECONDS = 15  # of silence before a comment is sent, so that no proxy closes the stream
+_KEEP_ALIVE = ServerSentEventMessage(None, comment="waiting", sep="\n").encode()
 
 
-def event(data: Any, name: str | None = None) -> bytes:
-    """JSON holds no line break, so a user's text cannot start an event of its own."""
-    head = f"event: {name}\n".encode() if name else b""
-    return head + b"data: " + msgspec.json.encode(data) + b"\n\n"
+def encode_event(data: Any, name: str | None = None) -> bytes:
+    return ServerSentEventMessage(msgspec.json.encode(data), event=name, sep="\n").encode()
 
 
-@get("/v1/jobs/{id:str}/events", contract=Contract({EVENT_STREAM: EVENT}, (404,)))
-async def follow_job(request: Call) -> Stream:
+@get(
+    "/v1/jobs/{id:str}/events",
+    response_content={EVENT_STREAM: EVENT_SCHEMA},
+    responses=errors(404),
+)
+async def follow_job(request: ApiRequest, job_id: PathId) -> Stream:
     """The job as it stands, then each change, until it ends."""
-    info = await request.run(request.service.info, request.named)
-    return Stream(
-        _changes(request, info), media_type=EVENT_STREAM, headers={"X-Accel-Buffering": "no"}
-    )
+    info = await request.in_redis_pool(request.service.info, job_id)
+    headers = {"X-Accel-Buffering": "no"}  # or nginx would hold the events back
+    return Stream(_job_events(request, info), media_type=EVENT_STREAM, headers=headers)
 
 
-async def _changes(call: Call, info: JobInfo) -> AsyncIterator[bytes]:
-    shown, written = None, time.monotonic()
+async def _job_events(request: ApiRequest, info: JobInfo) -> AsyncIterator[bytes]:
+    last_sent = None
+    last_sent_at = time.monotonic()
     while True:
-        if info != shown or time.monotonic() - written > QUIET_SECONDS:
-            yield event(info) if info != shown else b": waiting\n\n"
-            shown, written = info, time.monotonic()
+        if info != last_sent or time.monotonic() - last_sent_at > KEEP_ALIVE_SECONDS:
+            yield encode_event(info) if info != last_sent else _KEEP_ALIVE
+            last_sent = info
+            last_sent_at = time.monotonic()
         if info.status.final:
             return
         await asyncio.sleep(POLL_SECONDS)
         try:
             with contextlib.suppress(Unavailable):
-                info = await call.run(call.service.info, info.id)
+                info = await request.in_redis_pool(request.service.info, info.id)
         except JobNotFound:
-            yield event({"id": info.id}, "deleted")
+            yield encode_event({"id": info.id}, "deleted")
             return
+
+
+ROUTES = [follow_job]

@@ -1,13 +1,13 @@
-"""/v1/fleet."""
+"""/v1/fleet: the queues and the live workers."""
 
 from __future__ import annotations
 
 import msgspec
-from litestar import Response, get
+from litestar import get
 from msgspec.structs import replace
 
-from reelmill.api.openapi import Contract, either
-from reelmill.api.request import Call
+from reelmill.api.openapi import errors
+from reelmill.api.request import ApiRequest
 from reelmill.tasks.ledger.fleet import Queue, Worker
 from reelmill.tasks.result import Models
 from reelmill.tasks.settings import public_model_name
@@ -19,19 +19,19 @@ class FleetInfo(msgspec.Struct):
     counts: dict[str, int]  # the caller's own jobs, by status
 
 
-@get("/v1/fleet", contract=Contract(either(FleetInfo)))
-async def get_fleet(request: Call) -> Response:
+@get("/v1/fleet", responses=errors())
+async def get_fleet(request: ApiRequest) -> FleetInfo:
     """The queues and live workers, which tenants share, and the caller's own jobs by status."""
     fleet = request.app_state.fleet
 
     def read() -> FleetInfo:
-        workers = list(map(_without_paths, fleet.workers()))
+        workers = list(map(_with_public_model_names, fleet.workers()))
         return FleetInfo(fleet.queues(), workers, request.service.counts())
 
-    return request.answer(await request.run(read))
+    return await request.in_redis_pool(read)
 
 
-def _without_paths(worker: Worker) -> Worker:
+def _with_public_model_names(worker: Worker) -> Worker:
     defaults = Models(
         speech=worker.models.speech and public_model_name(worker.models.speech),
         vision=worker.models.vision and public_model_name(worker.models.vision),
@@ -41,3 +41,6 @@ def _without_paths(worker: Worker) -> Worker:
         for task, names in worker.model_choices.items()
     }
     return replace(worker, models=defaults, model_choices=choices)
+
+
+ROUTES = [get_fleet]

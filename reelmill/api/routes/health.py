@@ -1,12 +1,12 @@
-"""/healthz and /readyz."""
+"""/healthz and /readyz, for liveness and readiness probes."""
 
 from __future__ import annotations
 
 import msgspec
-from litestar import Response, get
+from litestar import get
 
-from reelmill.api.openapi import Contract, either
-from reelmill.api.request import Call
+from reelmill.api.openapi import errors
+from reelmill.api.request import ApiRequest
 
 
 class Health(msgspec.Struct):
@@ -17,16 +17,19 @@ class Readiness(Health):
     accepting: bool = True  # False while the queue is full; results can still be read
 
 
-@get("/healthz", audience="anyone", contract=Contract(either(Health)))
-async def healthz(request: Call) -> Response:
-    """The process answers. It says nothing of Redis, whose outage a restart would not end."""
-    return request.answer(Health())
+@get("/healthz", audience="anyone", responses=errors(authenticated=False))
+async def healthz() -> Health:
+    """The process responds. Redis is not checked, because a restart would not end its outage."""
+    return Health()
 
 
-@get("/readyz", audience="anyone", contract=Contract(either(Readiness), (503,)))
-async def readyz(request: Call) -> Response:
-    """Redis and the store answer."""
+@get("/readyz", audience="anyone", responses=errors(503, authenticated=False))
+async def readyz(request: ApiRequest) -> Readiness:
+    """Redis and the store respond."""
     app_state = request.app_state
-    counts = await request.run(app_state.service.counts)
-    await request.run(app_state.service.store.get, "ready", slow=True)  # a miss is an answer
-    return request.answer(Readiness(accepting=counts["queued"] < app_state.settings.max_queued))
+    counts = await request.in_redis_pool(app_state.service.counts)
+    await request.in_store_pool(app_state.service.store.get, "ready")  # the key need not exist
+    return Readiness(accepting=counts["queued"] < app_state.settings.max_queued)
+
+
+ROUTES = [healthz, readyz]

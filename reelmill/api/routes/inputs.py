@@ -1,4 +1,4 @@
-"""A job's stored input, in ranges, for a player. Its bytes are never served as a page."""
+"""/v1/jobs/{id}/input and /ticket: a job's uploaded file, in byte ranges, for a media player."""
 
 from __future__ import annotations
 
@@ -6,23 +6,27 @@ import re
 import time
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
+from typing import BinaryIO
 
 import msgspec
-from litestar import Response, get, post
+from litestar import get, post
+from litestar.params import FromQuery
 from litestar.response import Stream
 
 from reelmill.api.errors import HttpError
-from reelmill.api.openapi import BINARY, Contract, either
-from reelmill.api.request import Call
-from reelmill.api.store_ranges import Reader, open_range, size_of
-from reelmill.api.submit import Parameters
+from reelmill.api.openapi import BINARY, errors
+from reelmill.api.parameters import PathId
+from reelmill.api.request import ApiRequest
 from reelmill.tasks.ledger.records import input_key
+from reelmill.tasks.storage.store import Store
 
 TICKET_SECONDS = 6 * 3600
 CHUNK_BYTES = 1 << 19
-UNKNOWN = "application/octet-stream"
-# By a file's first bytes. Safari plays nothing that lacks its type; none of these can run a script.
-MEDIA_TYPES = {
+SIGNATURE_BYTES = 16
+OCTET_STREAM = "application/octet-stream"
+# Patterns of a file's first bytes. Safari plays nothing that lacks a media type. List only types
+# that cannot run a script.
+MEDIA_TYPE_BY_SIGNATURE = {
     rb"....ftypM4A": "audio/mp4",
     rb"....ftypqt": "video/quicktime",
     rb"....ftyp": "video/mp4",
@@ -33,16 +37,12 @@ MEDIA_TYPES = {
     rb"\xff[\xf1\xf9]": "audio/aac",
     rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]": "audio/mpeg",
 }
-_INERT = {
-    "Accept-Ranges": "bytes",
+# An upload is untrusted, so a browser must never render it as a page of this origin.
+_SECURITY_HEADERS = {
     "Content-Disposition": "attachment",
     "Content-Security-Policy": "default-src 'none'; sandbox",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-
-
-class WithTicket(Parameters):
-    ticket: str | None = None
 
 
 class Ticket(msgspec.Struct):
@@ -50,70 +50,85 @@ class Ticket(msgspec.Struct):
     expires_at: datetime
 
 
-@post("/v1/jobs/{id:str}/ticket", status_code=200, contract=Contract(either(Ticket), (404,)))
-async def make_ticket(request: Call) -> Response:
-    """Opens this job's input, and nothing else, to a player that cannot send the token."""
-    await _input_size(request)
-    until = int(time.time()) + TICKET_SECONDS
-    ticket = request.app_state.authenticator.ticket(request.headers, request.named, until)
-    return request.answer(Ticket(ticket, datetime.fromtimestamp(until, UTC)))
+@post("/v1/jobs/{id:str}/ticket", status_code=200, responses=errors(404))
+async def make_ticket(request: ApiRequest, job_id: PathId) -> Ticket:
+    """Lets a player that cannot send the token read this job's input, and nothing else."""
+    await _input_size(request, job_id)  # raises unless the input is stored
+    expires_at = int(time.time()) + TICKET_SECONDS
+    ticket = request.app_state.authenticator.issue_ticket(request.headers, job_id, expires_at)
+    return Ticket(ticket, datetime.fromtimestamp(expires_at, UTC))
 
 
 @get(
     "/v1/jobs/{id:str}/input",
-    takes_ticket=True,
-    contract=Contract(
-        dict.fromkeys([UNKNOWN, *MEDIA_TYPES.values()], BINARY), (404, 416), WithTicket
-    ),
+    accepts_ticket=True,
+    response_content=dict.fromkeys([OCTET_STREAM, *MEDIA_TYPE_BY_SIGNATURE.values()], BINARY),
+    responses=errors(404, 416, 422),
 )
-async def get_input(request: Call) -> Stream:
+async def get_input(
+    request: ApiRequest,
+    job_id: PathId,
+    ticket: FromQuery[str | None] = None,  # the authentication middleware has verified it
+) -> Stream:
     """The file that was uploaded for the job. One `Range` gives 206 and that part."""
-    request.parameters(WithTicket)
-    size, store, key = await _input_size(request), request.service.store, input_key(request.named)
-    wanted = _range(request.headers.get("range", ""), size)
-    part = wanted or range(size)
-    headers = _INERT | {"Content-Length": str(len(part))}
-    if wanted:
-        headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{size}"
+    size = await _input_size(request, job_id)
+    requested = _parse_range(request.headers.get("range", ""), size)
+    byte_range = requested or range(size)
+    headers = _SECURITY_HEADERS | {"Accept-Ranges": "bytes", "Content-Length": str(len(byte_range))}
+    if requested:
+        headers["Content-Range"] = f"bytes {requested.start}-{requested.stop - 1}/{size}"
+    store = request.service.store
+    media_type = await request.in_store_pool(_sniff_media_type, store, input_key(job_id), size)
+    reader = await request.in_store_pool(store.open_range, input_key(job_id), byte_range)
+    return Stream(
+        _read_chunks(request, reader, len(byte_range)),
+        status_code=206 if requested else 200,
+        media_type=media_type,
+        headers=headers,
+    )
 
-    def media_type() -> str:
-        with open_range(store, key, range(min(size, 16))) as reader:
-            head = reader.read(16)
-        return next((t for sign, t in MEDIA_TYPES.items() if re.match(sign, head, re.S)), UNKNOWN)
 
-    kind = await request.run(media_type, slow=True)
-    chunks = _chunks(request, await request.run(open_range, store, key, part, slow=True), len(part))
-    return Stream(chunks, status_code=206 if wanted else 200, media_type=kind, headers=headers)
-
-
-async def _input_size(call: Call) -> int:
-    record = await call.run(call.service.record, call.named)
+async def _input_size(request: ApiRequest, job_id: str) -> int:
+    """In bytes."""
+    record = await request.in_redis_pool(request.service.record, job_id)
     if record.definition.source.stored:
-        size = await call.run(size_of, call.service.store, input_key(call.named), slow=True)
+        size = await request.in_store_pool(request.service.store.size, input_key(job_id))
         if size is not None:
             return size
-    raise HttpError(404, "not_stored", f"the input of job {call.named} is not in the store")
+    raise HttpError(404, "not_stored", f"the input of job {job_id} is not in the store")
 
 
-def _range(header: str, size: int) -> range | None:
-    """None for the whole file: HTTP lets a server pass over several ranges, or a malformed one."""
-    found = re.fullmatch(r"bytes=([0-9]{0,19})-([0-9]{0,19})", header.strip())
-    first, last = found.groups() if found else ("", "")
+def _parse_range(header: str, size: int) -> range | None:
+    """None means the whole file: HTTP lets a server ignore several ranges, or a malformed one."""
+    match = re.fullmatch(r"bytes=([0-9]{0,19})-([0-9]{0,19})", header.strip())
+    first, last = match.groups() if match else ("", "")
     if not (first or last) or (first and last and int(last) < int(first)):
         return None
-    whole = range(size)
-    part = whole[int(first) : int(last or size) + 1] if first else whole[max(size - int(last), 0) :]
-    if not part:
-        refusal = HttpError(416, "range_not_satisfiable", f"the file has {size} bytes", "Range")
-        refusal.headers = {"Content-Range": f"bytes */{size}"}
-        raise refusal
-    return part
+    if first:
+        byte_range = range(size)[int(first) : int(last or size) + 1]
+    else:  # `bytes=-N` asks for the last N bytes
+        byte_range = range(max(size - int(last), 0), size)
+    if not byte_range:
+        reason = f"the file has {size} bytes"
+        headers = {"Content-Range": f"bytes */{size}"}
+        raise HttpError(416, "range_not_satisfiable", reason, "Range", headers)
+    return byte_range
 
 
-async def _chunks(call: Call, reader: Reader, left: int) -> AsyncIterator[bytes]:
+def _sniff_media_type(store: Store, key: str, size: int) -> str:
+    with store.open_range(key, range(min(size, SIGNATURE_BYTES))) as reader:
+        head = reader.read(SIGNATURE_BYTES)
+    for signature, media_type in MEDIA_TYPE_BY_SIGNATURE.items():
+        if re.match(signature, head, re.DOTALL):
+            return media_type
+    return OCTET_STREAM
+
+
+async def _read_chunks(request: ApiRequest, reader: BinaryIO, size: int) -> AsyncIterator[bytes]:
+    """The next `size` bytes. Closes the reader."""
     with reader:
-        while left and (chunk := await call.run(reader.read, min(left, CHUNK_BYTES), slow=True)):
-            left -= len(chunk)
+        while size and (chunk := await request.in_store_pool(reader.read, min(size, CHUNK_BYTES))):
+            size -= len(chunk)
             yield chunk
 
 

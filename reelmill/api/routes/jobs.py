@@ -1,17 +1,19 @@
-"""Routes under /v1/jobs."""
+"""/v1/jobs: submit, list, inspect, cancel, retry and delete jobs, and fetch their results."""
 
 from __future__ import annotations
 
 from typing import Annotated
 
 from litestar import Response, delete, get, post
-from msgspec import Meta
+from litestar.params import FromQuery, QueryParameter
 
+from reelmill.api.encoding import JSON, MSGPACK, NegotiatedResponse, decode_body, wants_msgpack
 from reelmill.api.errors import HttpError
-from reelmill.api.openapi import BINARY, TEXT, Contract, either
-from reelmill.api.request import MAX_SPEC_BYTES, Call, decode
-from reelmill.api.submit import IntoBatch, Parameters, accept, checked_spec
-from reelmill.api.uploads import FORM, Fields, receiving
+from reelmill.api.openapi import BINARY, BODY_ERRORS, TEXT, errors
+from reelmill.api.parameters import IdempotencyKey, PathId, TargetBatch, as_utf8
+from reelmill.api.request import ApiRequest
+from reelmill.api.submit import MAX_SPEC_BYTES, enqueue, validate_spec
+from reelmill.api.uploads import MULTIPART, FormFields, receive_form
 from reelmill.tasks.errors import InvalidSpec
 from reelmill.tasks.formats.file_formats import FORMATS
 from reelmill.tasks.ledger.records import JobInfo
@@ -19,7 +21,10 @@ from reelmill.tasks.result import Result, Status
 from reelmill.tasks.spec import Format, JobSpec
 from reelmill.tasks.wire import MAX_IDS, Accepted, JobPage
 
-_UPLOAD = {
+DEFAULT_PAGE_SIZE = 100
+# Litestar enforces a bound of 0, but leaves it out of the OpenAPI document.
+_Cursor = Annotated[int | None, QueryParameter(ge=0, le=2**53, schema_extra={"minimum": 0})]
+_UPLOAD_FORM = {
     "type": "object",
     "required": ["file"],
     "additionalProperties": False,
@@ -27,115 +32,111 @@ _UPLOAD = {
 }
 
 
-class Listing(Parameters):
-    status: Status | None = None
-    batch: str | None = None
-    cursor: Annotated[int, Meta(ge=0, le=2**53)] | None = None
-    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
-    id: Annotated[tuple[str, ...], Meta(max_length=MAX_IDS)] = ()
-
-
-class InFormat(Parameters):
-    format: Format | None = None
-
-
 @post(
     "/v1/jobs",
     status_code=202,
-    contract=Contract(
-        either(Accepted), (404, 409), IntoBatch, {**either(JobSpec), FORM: _UPLOAD}, idempotent=True
-    ),
+    request_content={JSON: JobSpec, MSGPACK: JobSpec, MULTIPART: _UPLOAD_FORM},
+    responses=errors(404, 409, *BODY_ERRORS),
 )
-async def submit_job(request: Call) -> Response:
+async def submit_job(
+    request: ApiRequest, batch: TargetBatch = None, idempotency_key: IdempotencyKey = None
+) -> NegotiatedResponse[Accepted]:
     """Queue one job, from a spec or from an uploaded file."""
-    if batch := request.parameters(IntoBatch).batch:
-        await request.run(request.service.check_batch, batch)
-    submit = _submit_upload if request.media_type == FORM else _submit_spec
-    accepted = await submit(request, batch)
-    return request.answer(accepted, 202, {"Location": f"/v1/jobs/{accepted.id}"})
+    if batch:
+        await request.in_redis_pool(request.service.check_batch, batch)
+    submit = _submit_upload if request.media_type == MULTIPART else _submit_spec
+    accepted = await submit(request, batch, as_utf8(idempotency_key))
+    return NegotiatedResponse(accepted, headers={"Location": f"/v1/jobs/{accepted.id}"})
 
 
-async def _submit_spec(call: Call, batch: str | None) -> Accepted:
-    fields, key = decode(await call.read(MAX_SPEC_BYTES), call.media_type), call.idempotency_key
-    return await call.run(lambda: accept(call, checked_spec(call, fields, key), batch), slow=True)
+async def _submit_spec(request: ApiRequest, batch: str | None, key: str | None) -> Accepted:
+    fields = decode_body(await request.read_body(MAX_SPEC_BYTES), request.media_type)
+    return await request.in_store_pool(
+        lambda: enqueue(request, validate_spec(request, fields, key), batch)
+    )
 
 
-async def _submit_upload(call: Call, batch: str | None) -> Accepted:
-    def spec_of(fields: Fields) -> JobSpec:
+async def _submit_upload(request: ApiRequest, batch: str | None, key: str | None) -> Accepted:
+    def parse_form_spec(fields: FormFields) -> JobSpec:
         for name in fields.keys() - {"spec"}:
             reason = f"{name}: the form takes `file` and `spec`; options go in `spec`, as JSON"
             raise InvalidSpec(reason, name)
-        text, *others = fields.get("spec", [b"{}"])
-        if others:
+        text, *repeats = fields.get("spec", [b"{}"])
+        if repeats:
             raise InvalidSpec("spec: is given twice", "spec")
-        return checked_spec(call, decode(text, field="spec"), call.idempotency_key, uploaded=True)
+        return validate_spec(request, decode_body(text, field="spec"), key, uploaded=True)
 
-    async with receiving(call, spec_of) as form:
-        spec = await call.run(spec_of, form.fields)
-        return await call.run(accept, call, spec, batch, form.file, slow=True)
+    async with receive_form(request, parse_form_spec) as form:
+        spec = await request.in_redis_pool(parse_form_spec, form.fields)
+        return await request.in_store_pool(enqueue, request, spec, batch, form.file)
 
 
-@get("/v1/jobs", contract=Contract(either(JobPage), (404,), Listing))
-async def list_jobs(request: Call) -> Response:
+@get("/v1/jobs", responses=errors(404, 422))
+async def list_jobs(
+    request: ApiRequest,
+    status: FromQuery[Status | None] = None,
+    batch: FromQuery[str | None] = None,
+    cursor: _Cursor = None,
+    limit: Annotated[int, QueryParameter(ge=1, le=1000)] = DEFAULT_PAGE_SIZE,
+    id: Annotated[list[str] | None, QueryParameter(max_items=MAX_IDS)] = None,
+) -> JobPage:
     """A page of jobs, newest first. With `id`, those of the named jobs that exist."""
-    query = request.parameters(Listing)
-    if not query.id:
-        page = await request.run(
-            request.service.jobs, query.status, query.batch, query.cursor, query.limit
-        )
-        return request.answer(JobPage(*page))
-    if query != Listing(id=query.id):
+    if not id:
+        page = await request.in_redis_pool(request.service.jobs, status, batch, cursor, limit)
+        return JobPage(*page)
+    if (status, batch, cursor) != (None, None, None) or limit != DEFAULT_PAGE_SIZE:
         raise InvalidSpec("id: cannot be combined with other parameters", "id")
-    return request.answer(JobPage(await request.run(request.service.infos, query.id), None))
+    return JobPage(await request.in_redis_pool(request.service.infos, id), None)
 
 
-@get("/v1/jobs/{id:str}", contract=Contract(either(JobInfo), (404,)))
-async def get_job(request: Call) -> Response:
+@get("/v1/jobs/{id:str}", responses=errors(404))
+async def get_job(request: ApiRequest, job_id: PathId) -> JobInfo:
     """A job's status, progress, attempts and deliveries."""
-    return request.answer(await request.run(request.service.info, request.named))
+    return await request.in_redis_pool(request.service.info, job_id)
 
 
 @get(
     "/v1/jobs/{id:str}/result",
-    contract=Contract(
-        {each.media_type: TEXT for each in FORMATS.values()} | dict(either(Result)),
-        (404, 409),
-        InFormat,
-    ),
+    response_content={each.media_type: TEXT for each in FORMATS.values()}
+    | {JSON: Result, MSGPACK: Result},
+    responses=errors(404, 409, 422),
 )
-async def get_result(request: Call) -> Response:
+async def get_result(
+    request: ApiRequest, job_id: PathId, format: FromQuery[Format | None] = None
+) -> Response[bytes]:
     """The result of a job that has ended. Text and subtitles need one that succeeded."""
-    name = request.parameters(InFormat).format or ("msgpack" if request.wants_msgpack else "json")
-    record = await request.run(request.service.record, request.named)
-    if name == "msgpack" and record.info.status.final and record.result_key:
-        # As stored: without torch, decoding would turn its tensors into arrays.
-        stored = await request.run(request.service.store.get, record.result_key, slow=True)
+    format = format or ("msgpack" if wants_msgpack(request) else "json")
+    file_format = FORMATS[format]
+    record = await request.in_redis_pool(request.service.record, job_id)
+    if format == "msgpack" and record.info.status.final and record.result_key:
+        # Sent as stored: without torch, decoding would turn its tensors into arrays.
+        stored = await request.in_store_pool(request.service.store.get, record.result_key)
         if stored is not None:
-            return Response(stored, media_type=FORMATS[name].media_type)
-    result = await request.run(request.service.result_of, record, slow=True)
-    if result.status != Status.SUCCEEDED and name not in ("json", "msgpack"):
-        why = f": {result.error.code}: {result.error.message}" if result.error else ""
-        raise HttpError(409, f"job_{result.status}", f"job {result.id} {result.status}{why}")
-    body = await request.run(FORMATS[name].render, result, slow=True)
-    return Response(body, media_type=FORMATS[name].media_type)
+            return Response(stored, media_type=file_format.media_type)
+    result = await request.in_store_pool(request.service.result_of, record)
+    if result.status != Status.SUCCEEDED and format not in ("json", "msgpack"):
+        cause = f": {result.error.code}: {result.error.message}" if result.error else ""
+        raise HttpError(409, f"job_{result.status}", f"job {result.id} {result.status}{cause}")
+    body = await request.in_store_pool(file_format.render, result)
+    return Response(body, media_type=file_format.media_type)
 
 
-@post("/v1/jobs/{id:str}/cancel", status_code=200, contract=Contract(either(JobInfo), (404,)))
-async def cancel_job(request: Call) -> Response:
+@post("/v1/jobs/{id:str}/cancel", status_code=200, responses=errors(404))
+async def cancel_job(request: ApiRequest, job_id: PathId) -> JobInfo:
     """Cancel a job. One that has ended stays as it is."""
-    return request.answer(await request.run(request.service.cancel, request.named))
+    return await request.in_redis_pool(request.service.cancel, job_id)
 
 
-@post("/v1/jobs/{id:str}/retry", status_code=200, contract=Contract(either(JobInfo), (404, 409)))
-async def retry_job(request: Call) -> Response:
+@post("/v1/jobs/{id:str}/retry", status_code=200, responses=errors(404, 409))
+async def retry_job(request: ApiRequest, job_id: PathId) -> JobInfo:
     """Queue a failed or cancelled job again."""
-    return request.answer(await request.run(request.service.retry, request.named))
+    return await request.in_redis_pool(request.service.retry, job_id)
 
 
-@delete("/v1/jobs/{id:str}", contract=Contract({}, (404,)))
-async def delete_job(request: Call) -> None:
+@delete("/v1/jobs/{id:str}", responses=errors(404))
+async def delete_job(request: ApiRequest, job_id: PathId) -> None:
     """Remove a job with its upload and its result. Copies in its `output` stay."""
-    await request.run(request.service.delete, request.named, slow=True)
+    await request.in_store_pool(request.service.delete, job_id)
 
 
 ROUTES = [submit_job, list_jobs, get_job, get_result, cancel_job, retry_job, delete_job]

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
-from litestar import Response, get
+from litestar import get
 
-from reelmill.api.openapi import Contract, either
-from reelmill.api.request import Call
+from reelmill.api.openapi import errors
+from reelmill.api.request import ApiRequest
 from reelmill.tasks.ledger.fleet import Fleet, Worker
 from reelmill.tasks.settings import Settings, public_model_name
 
@@ -29,21 +29,21 @@ class ModelList(msgspec.Struct, kw_only=True):
     data: list[ModelInfo]
 
 
-@get(PATH, contract=Contract(either(ModelList)))
-async def list_models(request: Call) -> Response:
+@get(PATH, responses=errors())
+async def list_models(request: ApiRequest) -> ModelList:
     """The models of the live workers, each with its task."""
-    workers = await request.run(request.app_state.fleet.workers)
-    return request.answer(ModelList(data=_distinct_models(workers)))
+    workers = await request.in_redis_pool(request.app_state.fleet.workers)
+    return ModelList(data=_distinct_models(workers))
 
 
 def is_speech_model(name: str, settings: Settings, fleet: Fleet) -> bool:
-    """Whether REELMILL_SPEECH_MODEL or a live worker lists `name`. May block on Redis."""
+    """Whether REELMILL_SPEECH_MODEL or a live worker lists `name`. Blocks on Redis."""
     configured = [entry.strip() for entry in (settings.speech_model or "").split(",")]
     live = (_models_by_task(worker).get("transcribe", []) for worker in fleet.workers())
-    return _lists(configured, name) or any(_lists(models, name) for models in live)
+    return _is_listed(name, configured) or any(_is_listed(name, models) for models in live)
 
 
-def _lists(models: Iterable[str], name: str) -> bool:
+def _is_listed(name: str, models: Iterable[str]) -> bool:
     return any(name in (model, public_model_name(model)) for model in models if model)
 
 
@@ -63,3 +63,6 @@ def _models_by_task(worker: Worker) -> dict[str, list[str]]:
         return worker.model_choices
     defaults = {"transcribe": worker.models.speech, "ask": worker.models.vision}
     return {task: [name] for task, name in defaults.items() if name and task in worker.tasks}
+
+
+ROUTES = [list_models]

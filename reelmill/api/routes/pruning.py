@@ -1,4 +1,4 @@
-"""Which cells of a video's frames were kept, in a form that a page can draw."""
+"""/v1/jobs/{id}/pruning: which cells of a video's frames were kept, for the dashboard to draw."""
 
 from __future__ import annotations
 
@@ -6,17 +6,14 @@ import math
 from typing import Annotated
 
 import msgspec
-from litestar import Response, get
+from litestar import get
+from litestar.params import QueryParameter
 
 from reelmill.api.errors import HttpError
-from reelmill.api.openapi import Contract, either
-from reelmill.api.request import Call
-from reelmill.api.submit import Parameters
+from reelmill.api.openapi import errors
+from reelmill.api.parameters import PathId
+from reelmill.api.request import ApiRequest
 from reelmill.tasks.result import Result
-
-
-class Sampled(Parameters):
-    limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 48
 
 
 class PrunedFrame(msgspec.Struct):
@@ -25,27 +22,32 @@ class PrunedFrame(msgspec.Struct):
 
 
 class Pruning(msgspec.Struct):
-    side: int  # of the square grid that covers the whole frame
-    frames_sampled: int
+    side: int  # cells along one edge of the square grid that covers the frame
+    frames_sampled: int  # in the whole job; `frames` may hold fewer
     frames: list[PrunedFrame]
 
 
-@get("/v1/jobs/{id:str}/pruning", contract=Contract(either(Pruning), (404, 409), Sampled))
-async def get_pruning(request: Call) -> Response:
+@get("/v1/jobs/{id:str}/pruning", responses=errors(404, 409, 422))
+async def get_pruning(
+    request: ApiRequest, job_id: PathId, limit: Annotated[int, QueryParameter(ge=1, le=1000)] = 48
+) -> Pruning:
     """Up to `limit` evenly spread frames of a job that has the `mask` and `times` artifacts."""
-    limit = request.parameters(Sampled).limit
-    result = await request.run(request.service.result, request.named, slow=True)
-    return request.answer(_pruning(result, limit))
+    result = await request.in_store_pool(request.service.result, job_id)
+    return _sample_frames(result, limit)
 
 
-def _pruning(result: Result, limit: int) -> Pruning:
-    mask, times = result.artifacts.get("mask"), result.artifacts.get("times")
+def _sample_frames(result: Result, limit: int) -> Pruning:
+    mask = result.artifacts.get("mask")  # booleans, frames by cells
+    times = result.artifacts.get("times")
     if mask is None or not times:
         reason = f"job {result.id} lacks the `mask` or the `times` artifact"
         raise HttpError(404, "no_artifact", reason)
-    shown = min(limit, len(times))
-    rows = [round(n * (len(times) - 1) / max(shown - 1, 1)) for n in range(shown)]
+    count = min(limit, len(times))
+    rows = [round(n * (len(times) - 1) / max(count - 1, 1)) for n in range(count)]
     frames = [
         PrunedFrame(times[row], "".join("01"[kept] for kept in mask[row].tolist())) for row in rows
     ]
     return Pruning(math.isqrt(mask.shape[1]), len(times), frames)
+
+
+ROUTES = [get_pruning]

@@ -1,13 +1,13 @@
-"""The route that gives a tenant the secret of its webhooks."""
+"""/v1/webhook-secret: the secret with which a tenant verifies its webhooks."""
 
 from __future__ import annotations
 
 import msgspec
-from litestar import Response, get
+from litestar import get
 
 from reelmill.api.errors import HttpError
-from reelmill.api.openapi import Contract, either
-from reelmill.api.request import Call
+from reelmill.api.openapi import errors
+from reelmill.api.request import ApiRequest
 from reelmill.tasks.delivery.webhooks import tenant_secret
 from reelmill.tasks.errors import InvalidSettings
 
@@ -16,11 +16,14 @@ class WebhookSecret(msgspec.Struct):
     secret: str
 
 
-@get("/v1/webhook-secret", contract=Contract(either(WebhookSecret), (404,)))
-async def get_webhook_secret(request: Call) -> Response:
+@get("/v1/webhook-secret", responses=errors(404))
+async def get_webhook_secret(request: ApiRequest) -> WebhookSecret:
     """The secret that verifies this tenant's webhooks, and no other's."""
     try:
         secret = tenant_secret(request.app_state.settings.webhook_secret, request.tenant)
     except InvalidSettings as error:
         raise HttpError(404, "not_configured", str(error)) from None
-    return request.answer(WebhookSecret(secret))
+    return WebhookSecret(secret)
+
+
+ROUTES = [get_webhook_secret]
