@@ -29,7 +29,7 @@ from tests.workers import FakeWorker
 LEASE_SECONDS = 2
 FAULTS = ("kill_worker", "freeze_worker", "kill_redis", "cancel", "kill_s3", "freeze_s3")
 # With `everysec`, Redis may answer before it has written. The checker needs the file unrewritten.
-DURABLE = ("--appendfsync", "always", "--auto-aof-patch_scripts-percentage", "0")
+DURABLE = ("--appendfsync", "always", "--auto-aof-rewrite-percentage", "0")
 
 
 class Outcome(NamedTuple):
