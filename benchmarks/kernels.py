@@ -15,10 +15,27 @@ from reelmill.kernels.penalties import Penalties
 from reelmill.kernels.penalties.kernel import History, PenaltyTable, Rows
 
 VOCABULARY = 151_936
+LENGTH = 32_768  # the longest window of any engine
+HISTORIES = [(1, 200), (64, 200), (256, 200), (256, 3000), (1, 8000), (256, 8000), (256, 32_000)]
 
 
 def microseconds(call):
     return 1000 * do_bench(call, warmup=50, rep=300, return_mode="median")
+
+
+def step_microseconds(commit_token, call, steps=40):
+    """As `microseconds`, for few calls, each after a token was committed that it has to count."""
+    cache = torch.empty(2**28, dtype=torch.int8, device="cuda")
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(steps)]
+    torch.cuda._sleep(10**8)  # lets the host run ahead, so that its launches are not timed
+    for before, after in events:
+        commit_token()
+        cache.zero_()
+        before.record()
+        call()
+        after.record()
+    torch.cuda.synchronize()
+    return 1000 * float(np.median([before.elapsed_time(after) for before, after in events]))
 
 
 def bandwidth():
@@ -60,8 +77,8 @@ def penalties_row(batch, seen, speed):
     from vllm.v1.worker.gpu.states import RequestState
 
     device = torch.device("cuda")
-    requests = RequestState(256, 8192, 8192, 0, VOCABULARY, device)
-    peer, table = PenaltiesState(None, requests), PenaltyTable(256, VOCABULARY, 8192, device)
+    requests = RequestState(256, LENGTH, 8192, 0, VOCABULARY, device)
+    peer, table = PenaltiesState(None, requests), PenaltyTable(256, VOCABULARY, LENGTH, device)
     for number in range(batch):
         tokens = np.random.default_rng(number).integers(VOCABULARY, size=seen).tolist()
         requests.add_request(str(number), 20, tokens, seen, 1)
@@ -93,8 +110,12 @@ def penalties_row(batch, seen, speed):
     torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(logits, expected)
 
-    us = microseconds(lambda: table.apply(logits, history, rows))
-    vllm = microseconds(lambda: peer.apply(logits, step))
+    steps = torch.zeros_like(history.total_lengths)
+    steps[rows.slots] = 1
+    us = step_microseconds(
+        lambda: history.total_lengths.add_(steps), lambda: table.apply(logits, history, rows)
+    )
+    vllm = step_microseconds(lambda: None, lambda: peer.apply(logits, step))
     return [batch, seen, us, vllm, 3 * logits.nbytes / speed, vllm / us]
 
 
@@ -109,7 +130,7 @@ def main():
     print_table(
         f"Penalties, {VOCABULARY} words; equal logits, and no host sync in ours",
         ["batch", "seen", "us µs", "vLLM µs", "dense floor µs", "speed-up"],
-        [penalties_row(*size, speed) for size in [(1, 200), (64, 200), (256, 200), (256, 8000)]],
+        [penalties_row(*size, speed) for size in HISTORIES],
     )
 
 

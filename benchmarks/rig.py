@@ -34,14 +34,18 @@ def serving(make_worker=Worker, wait=True, **changes):
 
 
 @contextlib.contextmanager
-def _gauge(read, summarise):
+def _gauge(read, summarise, interval=0.1):
     """Gives a list that holds the summary of the readings once the block has ended."""
-    readings, summary, done = [], [], threading.Event()
+    readings = []
+    summary = []
+    done = threading.Event()
 
     def watch():
-        while not done.wait(0.1):
+        while True:
             with contextlib.suppress(psutil.NoSuchProcess):
                 readings.append(read())
+            if done.wait(interval):
+                return
 
     thread = threading.Thread(target=watch)
     thread.start()
@@ -54,13 +58,13 @@ def _gauge(read, summarise):
 
 
 def peak_memory(worker):
-    """Resident MiB of the worker and all its children."""
+    """Resident MiB of the worker and all its children. Shared pages count once for each."""
     root = psutil.Process(worker.process.pid)
 
     def read():
         return sum(p.memory_info().rss for p in [root, *root.children(recursive=True)]) / 2**20
 
-    return _gauge(read, max)
+    return _gauge(read, max, 0.5)
 
 
 def gpu_busy():
@@ -70,12 +74,12 @@ def gpu_busy():
     return _gauge(torch.cuda.utilization, statistics.mean)
 
 
-async def rate_of(count):
+async def rate_of(count, seconds=MEASURED):
     """The count's rise a second, as a fitted slope since jobs end in waves, and `gpu_busy`."""
     await asyncio.sleep(WARM_UP)
     points = []
     with gpu_busy() as busy:
-        while not points or points[-1][0] - points[0][0] < MEASURED:
+        while not points or points[-1][0] - points[0][0] < seconds:
             points.append((time.perf_counter(), count()))
             await asyncio.sleep(0.1)
     return float(np.polyfit(*np.array(points).T, 1)[0]), busy[0]

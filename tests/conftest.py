@@ -58,3 +58,14 @@ def bucket(s3_server):
     name = f"bucket-{new_id()}"
     s3_client().create_bucket(Bucket=name)
     return name
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """For Triton kernels, which one process either interprets on the CPU or compiles."""
+    pytest.importorskip("triton")
+    if request.param == "cpu" and has_cuda():
+        pytest.skip("the kernels run compiled on this machine")
+    import torch
+
+    return torch.device(request.param)

@@ -39,6 +39,8 @@ orders = contextvars.ContextVar("orders", default=None)
 class FakeSpeech:
     name, revision = "fake", os.environ.get("REELMILL_TEST_REVISION", "fake")
     gives_embeds = dead = False
+    has_language_model = worth_checkpoints = True
+    artifacts = frozenset({"raw"})
 
     def __init__(self, journal=None):
         self.engine, self.journal = self, journal

@@ -10,7 +10,7 @@ import pytest
 from reelmill.tasks.settings import Settings
 from reelmill.worker.engines.gpu_split import cpu_allowance
 from reelmill.worker.hardware import Hardware
-from reelmill.worker.models.loading import adapter_for, start_engine
+from reelmill.worker.models.loading import adapter_for, start_model
 from tests.needs import has_cuda, need_module
 
 # An engine and a device. A machine has either vLLM's CPU build or its GPU build.
@@ -50,6 +50,7 @@ def engine_kind(engine):
 def loaded(name, role, engine, cache, **vllm_args):
     kind, device = engine_kind(engine), engine.partition("-")[2]
     settings = Settings(
+        home=str(cache),
         engine=kind,
         trust_remote_code=True,
         vllm_args=json.dumps({"enforce_eager": True} | vllm_args),
@@ -59,7 +60,7 @@ def loaded(name, role, engine, cache, **vllm_args):
 
     async def start():
         allowance = cpu_allowance(model.footprint())._replace(share=0.02)
-        model.start(start_engine(model.generator(cache), model.hardware, allowance, settings))
+        start_model(model, allowance, settings)
 
     with asyncio.Runner() as runner:
         runner.run(start())

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from tests.needs import ROOT
+from tests.recordings import speech
 
 TINY_TEXT = {
     "model_type": "llama", "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2,
@@ -146,4 +147,52 @@ def whisper(folder):
     transformers.WhisperProcessor(
         transformers.WhisperFeatureExtractor(), tokenizer
     ).save_pretrained(folder)
+    return folder
+
+
+def parakeet(folder, biases=False):
+    """It emits tokens and blanks about equally often, with every duration."""
+    encoder = {
+        "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_mel_bins": 80,
+        "num_attention_heads": 2, "num_key_value_heads": 2, "subsampling_conv_channels": 16,
+        "attention_bias": biases, "convolution_bias": biases, "scale_input": biases,
+        "initializer_range": 0.15,
+    }  # fmt: skip
+    pieces = [
+        "<unk>",
+        "<pad>",
+        ".",
+        ",",
+        *(f"▁{letter}" for letter in "abcdefghijklm"),
+        *"nopqrstu",
+    ]
+    config = transformers.ParakeetTDTConfig(
+        encoder_config=encoder, decoder_hidden_size=48, vocab_size=len(pieces) + 1,
+        blank_token_id=len(pieces), pad_token_id=1, initializer_range=0.3,
+    )  # fmt: skip
+    save_seeded(folder, transformers.ParakeetForTDT, config, full=False)
+    features = transformers.ParakeetFeatureExtractor(feature_size=80)
+    features.save_pretrained(folder)
+    model = transformers.ParakeetForTDT.from_pretrained(folder).requires_grad_(False)
+    for name, statistic in model.named_buffers():
+        if name.endswith(("running_mean", "running_var")):
+            statistic += 0.5 * torch.rand_like(statistic)
+    # Random weights give much the same row for any sound, and so one token. Remove what is common.
+    inputs = features(speech(), sampling_rate=16000, return_tensors="pt")
+    rows = model.get_audio_features(**inputs).pooler_output[0]
+    model.encoder_projector.bias.sub_(rows.mean(0)).div_(rows.std(0))
+    model.encoder_projector.weight.div_(rows.std(0)[:, None])
+    head = model.joint.head
+    head.weight -= head.weight.mean(1, keepdim=True)
+    head.bias[len(pieces)] += 2  # the blank
+    head.bias[len(pieces) + 1] -= 10  # staying at a row, which can go on for ever
+    model.save_pretrained(folder / "changed")
+    (folder / "changed/model.safetensors").replace(folder / "model.safetensors")
+    durations = list(range(len(pieces) + 1, len(pieces) + 6))
+    generation = {"decoder_start_token_id": len(pieces), "suppress_tokens": durations}
+    (folder / "generation_config.json").write_text(json.dumps(generation | {"pad_token_id": 1}))
+    vocabulary = {piece: number for number, piece in enumerate([*pieces, "<blank>"])}
+    backend = Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>"))
+    backend.decoder = decoders.Metaspace()
+    transformers.TokenizersBackend(tokenizer_object=backend).save_pretrained(folder)
     return folder

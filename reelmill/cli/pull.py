@@ -32,17 +32,15 @@ def pull(tasks: str | None, device: str | None) -> None:
     import transformers
 
     from reelmill.worker.hardware import Hardware
-    from reelmill.worker.models.checkpoint import Checkpoint
-    from reelmill.worker.models.families import family_of
-    from reelmill.worker.models.loading import chosen_models, with_engine_chosen
+    from reelmill.worker.models.defaults import needed_models
+    from reelmill.worker.models.loading import adapter_for, with_engine_chosen
 
     transformers.logging.set_verbosity_error()
     hardware = Hardware.of(settings, device == "gpu" if device else torch.cuda.is_available())
     settings = with_engine_chosen(settings, hardware)
-    models = chosen_models(settings, set(settings.tasks.split(",")), hardware.device)
-    for role, name in models.items():
+    for role, name in needed_models(settings, set(settings.tasks.split(",")), hardware.device):
         click.echo(f"Fetching {name}", err=True)  # the hub's client shows its progress
-        checkpoint = Checkpoint.find(name, settings)
+        adapter = adapter_for(name, role, hardware, settings)
         click.echo(f"Preparing {name}", err=True)
-        family_of(checkpoint, role)(checkpoint, hardware, settings).generator(settings.cache_folder)
-        click.echo(f"{role}\t{name}\t{checkpoint.folder}")
+        adapter.generator(settings.cache_folder)
+        click.echo(f"{role}\t{name}\t{adapter.checkpoint.folder}")

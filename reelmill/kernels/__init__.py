@@ -4,8 +4,8 @@ import importlib.util
 
 import torch
 
-_HAS_TRITON = importlib.util.find_spec("triton") is not None
+HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
 def uses_triton(tensor: torch.Tensor) -> bool:
-    return tensor.is_cuda and _HAS_TRITON
+    return tensor.is_cuda and HAS_TRITON

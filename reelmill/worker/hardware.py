@@ -10,7 +10,7 @@ from reelmill.tasks.settings import Settings
 
 
 def decoders_for(settings: Settings, cuda: bool, workers: int = 1) -> int:
-    """Beside a GPU the worker is busy, and a child waits for it about a third of the time."""
+    """Beside a GPU the worker is busy, and a decoder waits for it about a third of the time."""
     linux = hasattr(os, "sched_getaffinity")
     cores = max((len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1) // workers, 1)
     return settings.decoders or min(cores * 3 // 2 if cuda else cores, 32)
@@ -22,15 +22,18 @@ class Hardware:
     dtype: str
     wide_dtype: str  # for a model that overflows in float16
     jobs: int  # in flight
-    decoders: int  # children that may start on a file at once
+    decoders: int  # processes that may start on a file at once
     speech_windows: int  # of all jobs, between the decoder and the engine's answer; 2 MiB each
     ask_windows: int  # the same for questions; up to 32 MiB each, or 100 on the native route
     spans: int  # of decoded frames that wait for the encoder; 48 MiB each
     speech_batch: int  # clips in one pass of the encoder
     frame_batch: int  # frames in one pass of the encoder
+    runs_kernels: bool = False  # our Triton kernels, and so the GPU front end
 
     @classmethod
-    def of(cls, settings: Settings, cuda: bool, has_bfloat16: bool = True) -> Hardware:
+    def of(
+        cls, settings: Settings, cuda: bool, has_bfloat16: bool = True, has_triton: bool = True
+    ) -> Hardware:
         decoders = decoders_for(settings, cuda)
         # An engine and its encoder must agree, so vLLM's argument counts as the setting.
         dtype = str(settings.vllm_overrides.get("dtype", settings.dtype))
@@ -40,5 +43,11 @@ class Hardware:
         if dtypes[0] not in ("float32", "float16", half):
             raise InvalidSettings(f"the dtype {dtype} cannot be used here: try {half} or float32")
         if cuda:
-            return cls("cuda", *dtypes, 384, decoders, 512, 32, decoders + 4, 32, 64)
-        return cls("cpu", *dtypes, 16, decoders, 16, 4, 3, 2, 2)
+            return cls(
+                "cuda", *dtypes, jobs=384, decoders=decoders, speech_windows=512, ask_windows=32,
+                spans=decoders + 4, speech_batch=32, frame_batch=64, runs_kernels=has_triton,
+            )  # fmt: skip
+        return cls(
+            "cpu", *dtypes, jobs=16, decoders=decoders, speech_windows=16, ask_windows=4,
+            spans=3, speech_batch=2, frame_batch=2,
+        )  # fmt: skip

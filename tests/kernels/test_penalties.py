@@ -96,3 +96,33 @@ def test_a_grammar_that_allows_only_banned_tokens_keeps_its_best(device, table):
 def test_a_prompt_token_outside_the_vocabulary_is_refused(table):
     with pytest.raises(ValueError, match="outside the vocabulary"):
         table.assign(0, Penalties(repetition=2), [VOCABULARY])
+
+
+@given(
+    penalties=penalty_sets,
+    prompt=st.lists(tokens, max_size=5),
+    steps=st.lists(st.tuples(outputs, st.lists(tokens, max_size=3)), min_size=2, max_size=6),
+)
+@settings(max_examples=25)
+def test_counts_follow_a_growing_output_and_ignore_rejected_drafts(
+    device, table, penalties, prompt, steps
+):
+    from reelmill.kernels.penalties.kernel import History, Rows
+
+    def ints(values):
+        return torch.tensor(values, dtype=torch.int32, device=device)
+
+    table.assign(0, penalties, prompt)
+    output = []
+    for committed, drafts in steps:
+        output += committed[:100]
+        history = History(ints([[0, *output]]), ints([1]), ints([1 + len(output)]))
+        count = len(drafts) + 1
+        rows = Rows(ints([0] * count), ints(range(count)), ints([0, *drafts]))
+        logits = torch.randn(count, VOCABULARY, generator=torch.Generator().manual_seed(count))
+        expected = [
+            penalise(row.clone(), penalties, prompt, output + drafts[:before])
+            for before, row in enumerate(logits)
+        ]
+        got = table.apply(logits.to(device), history, rows)
+        torch.testing.assert_close(got.cpu(), torch.stack(expected))

@@ -3,7 +3,7 @@ import threading
 
 import torch
 
-from reelmill.worker.batcher import Batcher
+from reelmill.worker.batcher import BATCHES_BEFORE_GROWING, Batcher
 
 
 def outcomes(items, fault):
@@ -48,3 +48,12 @@ def test_an_item_that_never_fits_fails_alone():
 def test_a_bad_item_fails_alone():
     error = ValueError()
     assert outcomes([1, 2, 3], lambda batch: 2 in batch and error)[0] == [-1, error, -3]
+
+
+def test_a_halved_batch_grows_back_once_memory_is_there_again():
+    faults = iter([None, torch.OutOfMemoryError(), torch.OutOfMemoryError()])
+    items = range(1, 1 + (2 + 4) * BATCHES_BEFORE_GROWING + 16)
+    answers, batches = outcomes(items, lambda _: next(faults, None))
+    assert answers == [-item for item in items]
+    growing = [2] * BATCHES_BEFORE_GROWING + [4] * BATCHES_BEFORE_GROWING
+    assert list(map(len, batches)) == [8, 4, *growing, 8, 8]

@@ -22,7 +22,7 @@ def findings(settings: Settings) -> Iterator[Finding]:
     try:
         import torch
 
-        from reelmill.worker.models.loading import chosen_models
+        from reelmill.worker.models.defaults import needed_models
     except Exception as error:  # a broken install raises anything
         remedy = 'Install again in a fresh environment, as in pip install ".[worker]".'
         yield Finding("packages", "fault", f"{type(error).__name__}: {error}", remedy)
@@ -31,7 +31,7 @@ def findings(settings: Settings) -> Iterator[Finding]:
     yield _gpu(settings) if cuda else _no_gpu()
     yield _vllm(settings, cuda)
     tasks = set(settings.tasks.split(","))
-    for role, name in chosen_models(settings, tasks, "cuda" if cuda else "cpu").items():
+    for role, name in needed_models(settings, tasks, "cuda" if cuda else "cpu"):
         yield _model(role, name, settings)
 
 
@@ -89,7 +89,7 @@ def _model(role: str, name: str, settings: Settings) -> Finding:
         if (checkpoint := Checkpoint.at_hand(name, settings)) is None:
             remedy = "A worker fetches it as it starts. To do so now: reelmill pull"
             return Finding("models", "warning", f"{role}: {name} is not downloaded", remedy)
-        family_of(checkpoint, role)
+        family_of(name, checkpoint.json("config.json"), role)
         weights = checkpoint.loaded_bytes(2, "") / 2**20
     except ReelmillError as error:
         remedy = f"Set REELMILL_{role.upper()}_MODEL to a whole {role} model, by folder or name."

@@ -1,8 +1,11 @@
 # mypy: allow-untyped-defs
-"""The penalties in one Triton launch that visits the tokens seen, not the vocabulary.
+"""The penalties as Triton kernels whose cost follows the distinct tokens seen.
 
-Nothing is carried from step to step: each launch reads the sampler's own token history. So a reused
-slot, a resumed request or a rejected draft leaves no stale count behind.
+Each slot keeps a tally for every token, a list of the tokens that it has seen, and a copy of its
+output, since the sampler's own history lies in host memory. A step first counts the tokens that
+were committed since the last one. It then visits the listed tokens or, once they are too many for
+that to be quicker, the whole vocabulary. `assign` clears a slot, and drafts are never counted, so a
+reused slot, a resumed request or a rejected draft leaves no stale count behind.
 """
 
 from collections.abc import Sequence
@@ -19,12 +22,16 @@ from reelmill.kernels.penalties.reference import Penalties
 BAN = tl.constexpr(reference.BAN)
 # A token's tally: its count in the output, and two flags above it.
 IN_PROMPT = tl.constexpr(1 << 29)
-BANNED = tl.constexpr(1 << 30)
-# A slot's row in the table: three float32s, window, n-gram size, prompt length, prompt tokens.
-HEADER = tl.constexpr(6)
+LISTED = tl.constexpr(1 << 30)
+# The fields of a slot's row in the table. The first three are float32, and the list comes last.
+REPETITION, FREQUENCY, PRESENCE, WINDOW, NGRAM = map(tl.constexpr, range(5))
+UNMARKED = tl.constexpr(5)  # prompt tokens in the list whose tallies are not yet flagged
+COUNTED = tl.constexpr(6)  # output tokens that the tallies have taken in
+LENGTH = tl.constexpr(7)  # distinct tokens seen
+LIST = tl.constexpr(8)
 
-MAX_PROGRAMS = 256  # each owns a tally as long as the vocabulary
-BLOCK = 256
+DENSE_SHARE = 48  # beyond one token in so many, a pass over the vocabulary is quicker
+PROGRAMS = 2048  # enough to fill the device
 
 
 class History(NamedTuple):
@@ -44,113 +51,211 @@ class Rows(NamedTuple):
 
 
 @triton.jit
+def _factor(entry, field):
+    return tl.load(entry + field).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _is_active(entry):
+    additive = (_factor(entry, FREQUENCY) != 0.0) | (_factor(entry, PRESENCE) != 0.0)
+    return additive | (_factor(entry, REPETITION) != 1.0) | (tl.load(entry + NGRAM) != 0)
+
+
+@triton.jit
+def _window_start(window, end):
+    return tl.where(window > 0, tl.maximum(end - window, 0), 0)
+
+
+@triton.jit
 def _output_token(output, committed, drafts, position, wanted):
-    """The output as this row sees it: the committed tokens, then the drafts before the row."""
-    old = tl.load(output + position, wanted & (position < committed), other=0).to(tl.int32)
+    """The output as a row sees it: the committed tokens, then the drafts before the row."""
+    old = tl.load(output + position, wanted & (position < committed), other=0)
     new = tl.load(drafts + position - committed, wanted & (position >= committed), other=0)
     return old + new.to(tl.int32)
 
 
 @triton.jit
-def _settle(logits, tally, token, wanted, repetition, frequency, presence):
-    """Of the lanes that hold the same token, one takes its tally and so applies it once."""
-    taken = tl.atomic_xchg(tally + token, tl.zeros_like(token), wanted, sem="relaxed")
-    mine = wanted & (taken != 0)
-    count = taken & (IN_PROMPT - 1)
-    value = tl.load(logits + token, mine, other=0.0)
-    value = tl.where(value > 0, value / repetition, value * repetition)
-    value -= tl.where(count > 0, frequency * count + presence, 0.0)
-    value -= tl.where((taken & BANNED) != 0, BAN, 0.0)
-    tl.store(logits + token, value, mine)
+def _add_to_list(entry, tally, token, wanted, TABLE_STRIDE: tl.constexpr):
+    before = tl.atomic_or(tally + token, tl.zeros_like(token) + LISTED, wanted, sem="relaxed")
+    is_new = wanted & ((before & LISTED) == 0)
+    length = entry + LENGTH + tl.zeros_like(token)
+    place = tl.atomic_add(length, 1, is_new, sem="relaxed")
+    tl.store(entry + LIST + place, token, is_new & (LIST + place < TABLE_STRIDE))
 
 
-@triton.jit(do_not_specialize=["rows"])
-def _penalise(
-    all_logits, tallies, table, tokens, prompt_lengths, total_lengths,
-    slots, drafts_before, inputs, rows, logits_stride,
-    VOCABULARY: tl.constexpr, TABLE_STRIDE: tl.constexpr, TOKENS_STRIDE: tl.constexpr,
-    BLOCK: tl.constexpr,
+@triton.jit
+def _count(
+    table, tallies, outputs, tokens, prompt_lengths, total_lengths, slots, drafts_before, inputs,
+    VOCABULARY: tl.constexpr, TABLE_STRIDE: tl.constexpr, OUTPUTS_STRIDE: tl.constexpr,
+    TOKENS_STRIDE: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
+    """The program of a request's first row counts its new tokens, and lists its drafts."""
+    row = tl.program_id(0)
+    slot = tl.load(slots + row).to(tl.int64)
+    entry = table + slot * TABLE_STRIDE
+    tally = tallies + slot * VOCABULARY
     lanes = tl.arange(0, BLOCK)
-    tally = tallies + tl.program_id(0).to(tl.int64) * VOCABULARY  # all zeros between rows
-    for row in range(tl.program_id(0), rows, tl.num_programs(0)):
-        slot = tl.load(slots + row).to(tl.int64)
-        entry = table + slot * TABLE_STRIDE
-        repetition = tl.load(entry).to(tl.float32, bitcast=True)
-        frequency = tl.load(entry + 1).to(tl.float32, bitcast=True)
-        presence = tl.load(entry + 2).to(tl.float32, bitcast=True)
-        window, ngram, in_prompt = tl.load(entry + 3), tl.load(entry + 4), tl.load(entry + 5)
-        if (repetition != 1.0) | (frequency != 0.0) | (presence != 0.0) | (ngram != 0):
-            logits = all_logits + tl.cast(row, tl.int64) * logits_stride
-            prompt_length = tl.load(prompt_lengths + slot).to(tl.int32)
-            output = tokens + slot * TOKENS_STRIDE + prompt_length
-            committed = tl.load(total_lengths + slot).to(tl.int32) - prompt_length
-            drafted = tl.load(drafts_before + row).to(tl.int32)
-            drafts = inputs + row - drafted + 1
-            end = committed + drafted
-            first = tl.where(window > 0, tl.maximum(end - window, 0), 0)
+    if _is_active(entry) & (tl.load(drafts_before + row) == 0):
+        prompt_length = tl.load(prompt_lengths + slot).to(tl.int32)
+        committed = tl.load(total_lengths + slot).to(tl.int32) - prompt_length
+        counted = tl.load(entry + COUNTED)
+        unmarked = tl.load(entry + UNMARKED)
+        window = tl.load(entry + WINDOW)
+        output = outputs + slot * OUTPUTS_STRIDE
+        for start in range(0, unmarked, BLOCK):
+            wanted = start + lanes < unmarked
+            token = tl.load(entry + LIST + start + lanes, wanted, other=0)
+            tl.store(tally + token, IN_PROMPT | LISTED, wanted)
+        tl.debug_barrier()
+        for start in range(counted, committed, BLOCK):
+            wanted = start + lanes < committed
+            source = tokens + slot * TOKENS_STRIDE + prompt_length + start + lanes
+            token = tl.load(source, wanted, other=0).to(tl.int32)
+            tl.store(output + start + lanes, token, wanted)
+            tl.atomic_add(tally + token, 1, wanted, sem="relaxed")
+            _add_to_list(entry, tally, token, wanted, TABLE_STRIDE)
+        tl.debug_barrier()
+        expired = _window_start(window, committed)
+        for start in range(_window_start(window, counted), expired, BLOCK):
+            wanted = start + lanes < expired
+            token = tl.load(output + start + lanes, wanted, other=0)
+            tl.atomic_add(tally + token, -1, wanted, sem="relaxed")
+        tl.store(entry + COUNTED, committed)
+        tl.store(entry + UNMARKED, 0)
+        later = row + 1 + lanes
+        is_draft = tl.load(drafts_before + later, later < tl.num_programs(0), other=0) == lanes + 1
+        draft = tl.load(inputs + later, is_draft, other=0).to(tl.int32)
+        _add_to_list(entry, tally, draft, is_draft, TABLE_STRIDE)
 
-            for start in range(0, in_prompt, BLOCK):
-                wanted = start + lanes < in_prompt
-                token = tl.load(entry + HEADER + start + lanes, wanted, other=0)
-                tl.atomic_or(tally + token, IN_PROMPT, wanted, sem="relaxed")
-            for start in range(first, end, BLOCK):
-                at = start + lanes
-                token = _output_token(output, committed, drafts, at, at < end)
-                tl.atomic_add(tally + token, 1, at < end, sem="relaxed")
-                if ngram > 0:
-                    repeats = (at < end) & (at - ngram + 1 >= first)
-                    for back in range(1, tl.minimum(ngram, end - first)):
-                        here = _output_token(output, committed, drafts, at - back, repeats)
-                        tail = _output_token(output, committed, drafts, end - back, back > 0)
-                        repeats &= here == tail
-                    tl.atomic_or(tally + token, BANNED, repeats, sem="relaxed")
-            tl.debug_barrier()
 
-            for start in range(0, in_prompt, BLOCK):
-                wanted = start + lanes < in_prompt
-                token = tl.load(entry + HEADER + start + lanes, wanted, other=0)
-                _settle(logits, tally, token, wanted, repetition, frequency, presence)
-            for start in range(first, end, BLOCK):
-                at = start + lanes
-                token = _output_token(output, committed, drafts, at, at < end)
-                _settle(logits, tally, token, at < end, repetition, frequency, presence)
-            tl.debug_barrier()
+@triton.jit
+def _penalise_tokens(logits, token, tally, wanted, entry, output, drafts, drafted):
+    count = tally & (IN_PROMPT - 1)
+    committed = tl.load(entry + COUNTED)
+    window = tl.load(entry + WINDOW)
+    for position in range(committed, committed + drafted):
+        count += (token == tl.load(drafts + position - committed)).to(tl.int32)
+        leaves = (window > 0) & (position >= window)
+        expired = _output_token(output, committed, drafts, position - window, leaves)
+        count -= (leaves & (token == expired)).to(tl.int32)
+    seen = wanted & ((count > 0) | ((tally & IN_PROMPT) != 0))
+    value = tl.load(logits + token, seen, other=0.0)
+    repetition = _factor(entry, REPETITION)
+    value = tl.where(value > 0, value / repetition, value * repetition)
+    value -= tl.where(count > 0, _factor(entry, FREQUENCY) * count + _factor(entry, PRESENCE), 0.0)
+    tl.store(logits + token, value, seen)
+
+
+@triton.jit
+def _penalise(
+    all_logits, table, tallies, outputs, slots, drafts_before, inputs, logits_stride,
+    VOCABULARY: tl.constexpr, TABLE_STRIDE: tl.constexpr, OUTPUTS_STRIDE: tl.constexpr,
+    LONGEST_LIST: tl.constexpr, LIST_BLOCK: tl.constexpr, DENSE_BLOCK: tl.constexpr,
+):  # fmt: skip
+    """Several programs share a row, and take its blocks in turn."""
+    row = tl.program_id(1)
+    part = tl.program_id(0)
+    slot = tl.load(slots + row).to(tl.int64)
+    drafted = tl.load(drafts_before + row).to(tl.int32)
+    entry = table + slot * TABLE_STRIDE
+    length = tl.load(entry + LENGTH)
+    logits = all_logits + row.to(tl.int64) * logits_stride
+    tally = tallies + slot * VOCABULARY
+    output = outputs + slot * OUTPUTS_STRIDE
+    drafts = inputs + row - drafted + 1
+    if length <= LONGEST_LIST:
+        for start in range(part * LIST_BLOCK, length, tl.num_programs(0) * LIST_BLOCK):
+            place = start + tl.arange(0, LIST_BLOCK)
+            listed = place < length
+            token = tl.load(entry + LIST + place, listed, other=0)
+            counts = tl.load(tally + token, listed, other=0)
+            _penalise_tokens(logits, token, counts, listed, entry, output, drafts, drafted)
+    else:
+        for start in range(part * DENSE_BLOCK, VOCABULARY, tl.num_programs(0) * DENSE_BLOCK):
+            ids = start + tl.arange(0, DENSE_BLOCK)
+            exists = ids < VOCABULARY
+            block = tl.load(tally + ids, exists, other=0)
+            _penalise_tokens(logits, ids, block, exists, entry, output, drafts, drafted)
+
+
+@triton.jit
+def _ban_repeats(
+    all_logits, table, outputs, slots, drafts_before, inputs, logits_stride,
+    TABLE_STRIDE: tl.constexpr, OUTPUTS_STRIDE: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    row = tl.program_id(1)
+    slot = tl.load(slots + row).to(tl.int64)
+    entry = table + slot * TABLE_STRIDE
+    ngram = tl.load(entry + NGRAM)
+    if ngram > 0:
+        logits = all_logits + row.to(tl.int64) * logits_stride
+        output = outputs + slot * OUTPUTS_STRIDE
+        committed = tl.load(entry + COUNTED)
+        drafted = tl.load(drafts_before + row).to(tl.int32)
+        drafts = inputs + row - drafted + 1
+        end = committed + drafted
+        first = _window_start(tl.load(entry + WINDOW), end) + ngram - 1
+        for start in range(first + tl.program_id(0) * BLOCK, end, tl.num_programs(0) * BLOCK):
+            at = start + tl.arange(0, BLOCK)
+            repeats = at < end
+            for back in range(1, ngram):
+                here = _output_token(output, committed, drafts, at - back, repeats)
+                tail = _output_token(output, committed, drafts, end - back, back > 0)
+                repeats &= here == tail
+            token = _output_token(output, committed, drafts, at, repeats)
+            value = tl.load(logits + token, repeats, other=0.0)
+            # Several lanes may find the same token. One that is banned already stays as it is.
+            tl.store(logits + token, value - BAN, repeats & (value > -BAN / 2))
 
 
 class PenaltyTable:
-    """Each slot's settings and prompt tokens on the device. No method waits for the device."""
+    """Each slot's settings and counts on the device. No method waits for the device."""
 
-    def __init__(self, slots: int, vocabulary: int, max_prompt: int, device: torch.device) -> None:
+    def __init__(self, slots: int, vocabulary: int, max_length: int, device: torch.device) -> None:
+        """`max_length` is the most tokens of prompt and output that a request can have."""
         self._vocabulary = vocabulary
-        width = HEADER.value + min(max_prompt, vocabulary)
-        self._table = torch.zeros((slots, width), dtype=torch.int32, device=device)
-        self._table[:, 0].view(torch.float32).fill_(1.0)
-        shape = (min(slots, MAX_PROGRAMS), vocabulary)
-        self._tallies = torch.zeros(shape, dtype=torch.int32, device=device)
+        self._longest_list = max(vocabulary // DENSE_SHARE, 8)
+        width = LIST.value + max(min(max_length, vocabulary), self._longest_list)
+        self._table = torch.zeros(slots, width, dtype=torch.int32, device=device)
+        self._table[:, REPETITION.value].view(torch.float32).fill_(1.0)
+        self._tallies = torch.zeros(slots, vocabulary, dtype=torch.int32, device=device)
+        self._outputs = torch.zeros(slots, max_length, dtype=torch.int32, device=device)
+        self._bans_repeats = np.zeros(slots, dtype=bool)
         self.active = np.zeros(slots, dtype=bool)
 
     def assign(self, slot: int, penalties: Penalties, prompt: Sequence[int]) -> None:
         """Give a slot to a request. `prompt` holds text tokens, no media positions."""
         if not penalties.active and not self.active[slot]:
             return
-        self.active[slot] = penalties.active
         seen = np.unique(np.asarray(prompt if penalties.repetition != 1 else [], np.int32))
         if len(seen) and not 0 <= seen[0] <= seen[-1] < self._vocabulary:
             raise ValueError(f"a prompt token lies outside the vocabulary of {self._vocabulary}")
+        self.active[slot] = penalties.active
+        self._bans_repeats[slot] = penalties.ngram > 0
         factors = np.array(penalties[:3], np.float32).view(np.int32)
-        sizes = np.array([penalties.window, penalties.ngram, len(seen)], np.int32)
+        sizes = np.array([penalties.window, penalties.ngram, len(seen), 0, len(seen)], np.int32)
         entry = torch.from_numpy(np.concatenate([factors, sizes, seen]))
         staged = entry.pin_memory() if self._table.is_cuda else entry
         self._table[slot, : len(entry)].copy_(staged, non_blocking=True)
+        self._tallies[slot].zero_()
 
     def apply(self, logits: torch.Tensor, history: History, rows: Rows) -> torch.Tensor:
         """Change `[rows, vocabulary]` float32 logits in place."""
         if logits.dtype != torch.float32 or logits.stride(1) != 1:
             raise ValueError("logits must be float32 with contiguous rows")
-        count = logits.shape[0]
-        _penalise[(min(count, self._tallies.shape[0]),)](
-            logits, self._tallies, self._table, *history, *rows, count, logits.stride(0),
-            self._vocabulary, self._table.stride(0), history.tokens.stride(0), BLOCK, num_warps=8,
+        count = len(logits)
+        strides = self._table.stride(0), self._outputs.stride(0)
+        _count[(count,)](
+            self._table, self._tallies, self._outputs, *history, *rows,
+            self._vocabulary, *strides, history.tokens.stride(0), 128,
         )  # fmt: skip
+        parts = min(triton.cdiv(PROGRAMS, count), triton.cdiv(self._vocabulary, 1024))
+        _penalise[(parts, count)](
+            logits, self._table, self._tallies, self._outputs, *rows, logits.stride(0),
+            self._vocabulary, *strides, self._longest_list, 128, 1024,
+        )  # fmt: skip
+        if self._bans_repeats.any():
+            _ban_repeats[(min(parts, 16), count)](
+                logits, self._table, self._outputs, *rows, logits.stride(0), *strides, 256
+            )
         return logits

@@ -1,6 +1,6 @@
-"""How the engines and their encoders share one card.
+"""How the models share one GPU's memory.
 
-The worker takes `REELMILL_GPU_SHARE` of the card, or what is free if that is less. Weights and
+The worker takes `REELMILL_GPU_SHARE` of the GPU, or what is free if that is less. Weights and
 working space come off the top. Each engine then gets the cache of one full window, and an equal
 part of what is left, up to what its longest batch could use.
 """
@@ -18,21 +18,25 @@ ENCODER_WORKING_BYTES = 2 * GIB
 
 class Footprint(NamedTuple):
     name: str
-    encoder_bytes: int  # 0 on the native route
-    engine_bytes: int
-    window_bytes: int  # the attention cache of one full window
-    sequences: int
+    encoder_bytes: int = 0  # weights in the worker's own process; 0 on the native route
+    engine_bytes: int = 0  # weights in the engine; 0 for a model without one
+    window_bytes: int = 0  # the attention cache of one full window
+    sequences: int = 0
     native_working_bytes: int = 0  # for an encoder inside the engine
+    encoder_working_bytes: int | None = None  # None is the usual amount, if there is an encoder
 
-    def on_one_of(self, cards: int, quantised: bool) -> Footprint:
-        """On the first card of several, which also holds our encoder. Quantised as it loads."""
-        engine = self.engine_bytes // cards
+    def on_one_of(self, gpus: int, quantised: bool) -> Footprint:
+        """On the first GPU of several, which also holds our encoder. Quantised as it loads."""
+        engine = self.engine_bytes // gpus
         engine = engine * 2 // 3 if quantised else engine  # embeddings and norms stay whole
-        return self._replace(engine_bytes=engine, window_bytes=self.window_bytes // cards)
+        return self._replace(engine_bytes=engine, window_bytes=self.window_bytes // gpus)
 
     @property
     def least(self) -> int:
-        encoder = self.encoder_bytes and self.encoder_bytes + ENCODER_WORKING_BYTES
+        usual = ENCODER_WORKING_BYTES if self.encoder_bytes else 0
+        encoder = self.encoder_bytes + (self.encoder_working_bytes or usual)
+        if not self.engine_bytes:
+            return encoder
         working = ENGINE_WORKING_BYTES + self.native_working_bytes
         return encoder + self.engine_bytes + working + self.least_cache
 
@@ -43,11 +47,14 @@ class Footprint(NamedTuple):
 
 class Allowance(NamedTuple):
     cache_bytes: int
-    share: float  # of the card, for the engine's process
+    share: float  # of the GPU, for the engine's process
     sequences: int
 
 
-def split_card(models: list[Footprint], free: int, total: int, share: float) -> list[Allowance]:
+def split_gpu(
+    models: list[Footprint], free: int, total: int, share: float, reserve: int = 0
+) -> list[Allowance]:
+    """`reserve` bytes are left free if the models fit without them."""
     budget = min(int(total * share), free)
     spare = budget - sum(model.least for model in models)
     if spare < 0:
@@ -57,10 +64,12 @@ def split_card(models: list[Footprint], free: int, total: int, share: float) -> 
             f"({free / GIB:.1f} of {total / GIB:.1f} GiB free, REELMILL_GPU_SHARE={share}). "
             "Choose smaller models, or run `reelmill worker --tasks transcribe`."
         )
+    if spare > reserve:
+        spare -= reserve
+    engines = max(sum(bool(model.engine_bytes) for model in models), 1)
     allowances = []
     for model in models:
-        extra = min(spare // len(models), model.window_bytes * model.sequences)
-        cache = model.least_cache + extra
+        cache = model.least_cache + min(spare // engines, model.window_bytes * model.sequences)
         allowances.append(Allowance(cache, (model.engine_bytes + cache) / total, model.sequences))
     return allowances
 

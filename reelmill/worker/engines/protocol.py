@@ -1,4 +1,4 @@
-"""What both engines take and give."""
+"""What every engine takes and gives."""
 
 from __future__ import annotations
 
@@ -37,8 +37,9 @@ class Prompt:
     is_text: list[bool] | None = None  # False where a row of `media` stands in for the id
     media: torch.Tensor | None = None  # [rows, width], on the CPU
     audio: np.ndarray | None = None
+    features: torch.Tensor | None = None  # [bands, frames] of log-mel, in place of `audio`
     video: Clip | None = None  # the ids hold its placeholder, which the engine expands
-    language: str | None = None  # of the audio, where the engine words the prompt
+    language: str | None = None  # of the audio, where the engine builds the prompt
 
     @property
     def text_ids(self) -> list[int]:
@@ -77,7 +78,7 @@ class Video:
 
 
 class Speech:
-    """A native speech model whose prompt the engine words."""
+    """A native speech model whose prompt the engine builds."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ class Generator:
     reuses_prefixes: bool = False
     native: Video | Speech | None = None
     converted: Path | None = None  # Whisper for CTranslate2
+    # For Whisper in vLLM: makes our encoder from the config and the weights, in vLLM's process.
+    encoder: Callable[[Any, dict[str, torch.Tensor]], Any] | None = None
 
 
 class Engine(Protocol):

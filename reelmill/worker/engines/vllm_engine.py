@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import os
 import uuid
+from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
 import torch
@@ -37,8 +38,6 @@ from reelmill.worker.hardware import Hardware
 
 
 class VllmEngine:
-    """Create it on the loop that will use it."""
-
     def __init__(
         self,
         generator: Generator,
@@ -52,6 +51,11 @@ class VllmEngine:
         os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1" if hardware.device == "cuda" else "0"
         os.environ[vllm_processors.OWNER] = str(os.getpid())
         ours = _arguments(generator, hardware, allowance)
+        whole = settings.gpus_per_worker == 1 and not settings.vllm_overrides.get("quantization")
+        if generator.encoder and whole:  # only vLLM's own can be split or quantised
+            from reelmill.worker.engines.vllm_whisper import encoder_arguments
+
+            ours |= encoder_arguments(generator.encoder)
         fixed = {"dtype": hardware.dtype, "trust_remote_code": settings.trust_remote_code}
         if isinstance(generator.native, Video):
             fixed["video_pruning_rate"] = generator.native.pruning_rate or None
@@ -62,8 +66,6 @@ class VllmEngine:
         except TypeError as error:
             raise InvalidSettings(f"REELMILL_VLLM_ARGS: {error}") from None
         self._llm = AsyncLLM.from_engine_args(arguments)
-        if generator.rules:  # vLLM would put a second start token before Whisper's hints
-            self._llm.renderer.mm_processor.skip_decoder_start_token = True
         if isinstance(generator.native, Speech):
             self.transcription = vllm_models.Transcription(self._llm.model_config)
         self._videos = asyncio.Semaphore(allowance.sequences)
@@ -73,24 +75,20 @@ class VllmEngine:
         return bool(self._llm.errored)
 
     async def generate(self, request: Request) -> Completion:
-        try:
-            # A video waits its turn as bytes: processed, it is up to four times as large.
-            async with self._videos if request.prompt.video else contextlib.nullcontext():
-                prompt = self._prompt(request.prompt)
-                prompt |= {"cache_salt": request.salt} if request.salt else {}
-                if self._generator.native:  # in vLLM's threads, where `generate` would block ours
+        # A video waits its turn as bytes: processed, it is up to four times as large.
+        async with self._videos if request.prompt.video else contextlib.nullcontext():
+            prompt = self._prompt(request.prompt)
+            prompt |= {"cache_salt": request.salt} if request.salt else {}
+            if self._generator.native:  # in vLLM's threads, where `generate` would block ours
+                with _vllm_errors():
                     parsed = parse_model_prompt(self._llm.model_config, prompt)
                     (prompt,) = await self._llm.renderer.render_cmpl_async([parsed])
-                params, name = self._params(request), uuid.uuid4().hex
-                async with contextlib.aclosing(self._llm.generate(prompt, params, name)) as steps:
-                    async for raw in steps:
-                        ids = list((output := raw.outputs[0]).token_ids)
-                        if request.until and not raw.finished and request.until(ids):
-                            return Completion(ids, cut_off=False)  # leaving aborts the request
-        except EngineDeadError:
-            raise EngineDied from None
-        except (ValueError, VLLMValidationError) as error:
-            raise JobError("unsupported_option", f"vLLM refused the request: {error}") from error
+            async with contextlib.aclosing(self._outputs(prompt, self._params(request))) as steps:
+                async for raw in steps:
+                    output = raw.outputs[0]
+                    ids = list(output.token_ids)
+                    if request.until and not raw.finished and request.until(ids):
+                        return Completion(ids, cut_off=False)  # leaving aborts the request
         if output.finish_reason not in ("stop", "length"):
             raise RuntimeError(f"vLLM ended the request with {output.finish_reason!r}")
         stopped = bool(ids) and ids[-1] in self._generator.stop_ids
@@ -104,13 +102,23 @@ class VllmEngine:
     async def close(self) -> None:
         await asyncio.to_thread(self._llm.shutdown)
 
+    async def _outputs(
+        self, prompt: dict[str, Any], params: dict[str, Any]
+    ) -> AsyncGenerator[Any, None]:
+        with _vllm_errors():
+            outputs = self._llm.generate(prompt, SamplingParams(**params), uuid.uuid4().hex)
+            async with contextlib.aclosing(outputs):
+                async for raw in outputs:
+                    yield raw
+
     def _prompt(self, prompt: Prompt) -> dict[str, Any]:
         native = self._generator.native
-        if prompt.audio is not None and native:
-            return self.transcription.prompt(prompt.audio, prompt.language)
         if prompt.audio is not None:
-            sound = {"prompt_token_ids": [0], "multi_modal_data": {"audio": (prompt.audio, 16000)}}
-            return {"encoder_prompt": sound, "decoder_prompt": {"prompt_token_ids": prompt.ids}}
+            return self.transcription.prompt(prompt.audio, prompt.language)
+        if prompt.features is not None:
+            from reelmill.worker.engines.vllm_whisper import whisper_input
+
+            return whisper_input(prompt.features, prompt.ids)
         if prompt.video and isinstance(native, Video):
             timing = prompt.video.timing | {"do_sample_frames": False}
             return {
@@ -120,16 +128,17 @@ class VllmEngine:
             }
         return {"prompt_token_ids": prompt.ids} if prompt.media is None else _embeds(prompt)
 
-    def _params(self, request: Request) -> SamplingParams:
+    def _params(self, request: Request) -> dict[str, Any]:
         """vLLM's own penalties stay off: with prompt embeddings they count the wrong tokens."""
-        sampling, rules = request.sampling, self._generator.rules
+        sampling = request.sampling
+        rules = self._generator.rules
         penalties = penalties_of(sampling)
         seen = sorted(set(request.prompt.text_ids)) if penalties.repetition != 1 else []
         ours = {"penalties": list(penalties), "seen": seen}
         if rules:
             ours |= {"rules": list(rules), "prompt": request.prompt.ids}
         schema = None if request.schema is None else for_decoding(request.schema)
-        return SamplingParams(
+        return dict(  # noqa: C408 - the arguments of SamplingParams
             max_tokens=request.max_tokens,
             temperature=sampling.temperature,
             top_p=sampling.top_p,
@@ -142,6 +151,17 @@ class VllmEngine:
             output_kind=RequestOutputKind["CUMULATIVE" if request.until else "FINAL_ONLY"],
             extra_args={"reelmill": ours},
         )
+
+
+@contextlib.contextmanager
+def _vllm_errors() -> Iterator[None]:
+    """Around vLLM's calls only: a `ValueError` from our own code is a bug, not a bad option."""
+    try:
+        yield
+    except EngineDeadError:
+        raise EngineDied from None
+    except (ValueError, VLLMValidationError) as error:
+        raise JobError("unsupported_option", f"vLLM refused the request: {error}") from error
 
 
 def _arguments(generator: Generator, hardware: Hardware, allowance: Allowance) -> dict[str, Any]:

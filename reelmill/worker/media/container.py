@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import errno
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 import av
 from av.stream import Disposition
 
 from reelmill.tasks.errors import JobError
-from reelmill.worker.media.messages import DecodeRequest, End, clock
+from reelmill.worker.media.messages import DecodeRequest, End, StreamReport
 
 LONGEST_BROADCAST_GAP = 3600.0  # a longer jump in a broadcast format is a new clock, not a gap
+BATCH_PACKETS = 32  # for a file without video, whose packets are small
 ESTIMATED_LENGTH = {"mp3", "aac", "amr", "ac3", "eac3", "gif", "mpeg"}  # guessed from the bit rate
 # PyAV 18 would refuse a file whose tags are not UTF-8.
 _ANY_TAGS = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+
+
+def is_out_of_resources(error: Exception) -> bool:
+    """Whether the process has no more memory, threads or descriptors."""
+    exhausted = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE)
+    return isinstance(error, MemoryError) or getattr(error, "errno", None) in exhausted
 
 
 class _Nameless:
     """FFmpeg must not see the file's name, or the extension would sway its choice of format."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.read, self.tell, self._file = file.read, file.tell, file
+        self.read = file.read
+        self.tell = file.tell
+        self._file = file
 
     def seek(self, offset: int, whence: int = 0) -> int:
         try:
@@ -33,7 +45,7 @@ class _Nameless:
 
 
 @contextlib.contextmanager
-def opened(request: DecodeRequest, alive: Callable[[], None]) -> Iterator[Media]:
+def opened(request: DecodeRequest, heartbeat: Callable[[], None]) -> Iterator[Media]:
     limits = request.limits
     options = {
         "protocol_whitelist": "none",  # so a playlist or concat list can open no file or URL
@@ -42,10 +54,12 @@ def opened(request: DecodeRequest, alive: Callable[[], None]) -> Iterator[Media]
     }
     with open(request.path, "rb") as file:  # noqa: PTH123 - the path is bytes
         try:
-            with _complaints() as complaints:
+            with _captured_log() as log_lines:
                 container = av.open(_Nameless(file), "r", options=options, **_ANY_TAGS)  # type: ignore[call-overload]
         except (av.FFmpegError, ValueError) as error:
-            _refuse_excess(complaints, request)
+            if is_out_of_resources(error):
+                raise
+            _refuse_excess(log_lines, request)
             reason = "it is empty" if not file.seek(0, 2) else getattr(error, "strerror", error)
             advice = (
                 " A text file needs a prompt." if request.what == "speech" and file.tell() else ""
@@ -53,12 +67,12 @@ def opened(request: DecodeRequest, alive: Callable[[], None]) -> Iterator[Media]
             message = f"This is not a media file that can be read: {reason}.{advice}"
             raise JobError("unreadable_media", message) from None
         with container:
-            _refuse_excess(complaints, request, len(container.streams))
-            yield Media(container, request, alive, complaints)
+            _refuse_excess(log_lines, request, len(container.streams))
+            yield Media(container, request, heartbeat, log_lines)
 
 
 @contextlib.contextmanager
-def _complaints() -> Iterator[list[Any]]:
+def _captured_log() -> Iterator[list[Any]]:
     av.logging.set_level(av.logging.ERROR)
     av.logging.set_skip_repeated(False)
     try:
@@ -68,8 +82,8 @@ def _complaints() -> Iterator[list[Any]]:
         av.logging.set_level(None)
 
 
-def _refuse_excess(complaints: list[Any], request: DecodeRequest, streams: int = 0) -> None:
-    if streams > request.limits.streams or any("max_streams" in line[2] for line in complaints):
+def _refuse_excess(log_lines: list[Any], request: DecodeRequest, streams: int = 0) -> None:
+    if streams > request.limits.streams or any("max_streams" in line[2] for line in log_lines):
         raise JobError(
             "too_large", f"The file has more than the limit of {request.limits.streams} streams."
         )
@@ -80,15 +94,17 @@ class Media:
         self,
         container: Any,
         request: DecodeRequest,
-        alive: Callable[[], None],
-        complaints: list[Any],
+        heartbeat: Callable[[], None],
+        log_lines: list[Any],
     ) -> None:
-        self.container, self.request, self._alive = container, request, alive
-        self.oversize = any("Picture size" in line[2] for line in complaints)
+        self.container = container
+        self.request = request
+        self._heartbeat = heartbeat
+        self.oversize = any("Picture size" in line[2] for line in log_lines)
         self.origin = (container.start_time or 0) / av.time_base
         self.claimed = container.duration / av.time_base if container.duration else None
         self._furthest = 0.0  # of any stream
-        self._damage: list[float] = []
+        self._damage: list[float] = []  # the first time and the last
         self._read_to_the_end = False
 
     @property
@@ -98,7 +114,8 @@ class Media:
 
     def sound(self) -> Any:
         """The job's sound track, else the one that a player would choose, else None."""
-        tracks, wanted = self.container.streams.audio, self.request.audio_track
+        tracks = self.container.streams.audio
+        wanted = self.request.audio_track
         if wanted is None:
             return max(tracks, key=_preference, default=None)
         if wanted >= len(tracks):
@@ -122,59 +139,81 @@ class Media:
             raise JobError(
                 "unreadable_media", f"The {stream.type} stream's codec is not supported."
             )
+        return itertools.chain.from_iterable(self._timed_batches(stream))
+
+    def _timed_batches(self, stream: Any) -> Iterator[list[tuple[float | None, Any]]]:
+        """In batches, since Python's work for a packet of sound rivals that of decoding it."""
         may_restart = bool(self.container.format.flags & av.format.Flags.ts_discont.value)
-        tick, shift, expected = float(stream.time_base), 0, None
-        ticks = {s.index: float(s.time_base or 0) for s in self.container.streams}
-        for packet in self._demuxed():
-            pts, index = packet.pts, packet.stream_index
-            if pts is not None:
-                reach = (pts + (packet.duration or 0)) * ticks.get(index, 0) - self.origin
-                self._furthest = max(self._furthest, reach)
-            if index != stream.index or not packet.size:
-                continue
-            if may_restart and pts is not None:
-                dts = pts if packet.dts is None else packet.dts
-                if (
-                    expected is not None
-                    and not -1 < (dts + shift - expected) * tick < LONGEST_BROADCAST_GAP
-                ):
-                    shift = expected - dts
-                packet.pts = pts = pts + shift
-                packet.dts = dts + shift
-                expected = packet.dts + (packet.duration or 0)
-            yield None if pts is None else pts * tick - self.origin, packet
+        ticks = collections.defaultdict(
+            float, {each.index: float(each.time_base or 0) for each in self.container.streams}
+        )
+        index = stream.index
+        tick = ticks[index]
+        origin = self.origin
+        clock = _RunningClock(tick)
+        for batch in self._demuxed(1 if self.picture() else BATCH_PACKETS):
+            self._heartbeat()
+            ends = [
+                (pts + (packet.duration or 0)) * ticks[packet.stream_index]
+                for packet in batch
+                if (pts := packet.pts) is not None
+            ]
+            self._furthest = max(self._furthest, max(ends, default=origin) - origin)
+            own = [packet for packet in batch if packet.stream_index == index and packet.size]
+            for packet in own if may_restart else ():
+                clock.shift(packet)
+            yield [(None if (pts := p.pts) is None else pts * tick - origin, p) for p in own]
         self._read_to_the_end = True
 
-    def _demuxed(self) -> Iterator[Any]:
-        try:
-            for packet in self.container.demux():
-                self._alive()
-                yield packet
-        except av.FFmpegError:
-            self._note_damage(self._furthest)
-        except IndexError:  # PyAV, while flushing a stream that appeared after the header
-            pass
-
-    def _note_damage(self, time: float) -> None:
-        self._damage = [*self._damage[:1], time]  # the first and the last
+    def _demuxed(self, count: int) -> Iterator[list[Any]]:
+        packets = self.container.demux()
+        while True:
+            batch: list[Any] = []
+            try:
+                batch.extend(itertools.islice(packets, count))
+            except av.FFmpegError as error:
+                yield batch
+                self._note_damage(error, self._furthest)
+                return
+            except IndexError:  # PyAV, while flushing a stream that appeared after the header
+                pass
+            if not batch:
+                return
+            yield batch
 
     def decoded(self, stream: Any, packet: Any, time: float) -> list[Any]:
-        """A packet that cannot be decoded is noted and passed over. None drains the decoder."""
-        try:
-            frames = stream.codec_context.decode(packet)
-        except av.error.MemoryError:
-            raise MemoryError from None
-        except av.FFmpegError:
-            frames = None
-        if frames is None or (packet is not None and packet.is_corrupt):
-            self._note_damage(time)
-        return frames or []
+        return self.decoded_batch(stream, [(time, packet)])
+
+    def decoded_batch(self, stream: Any, packets: Iterable[tuple[float | None, Any]]) -> list[Any]:
+        """The frames. A packet that cannot be decoded is noted as damage, and skipped.
+
+        None for a packet drains the decoder.
+        """
+        decode = stream.codec_context.decode
+        frames: list[Any] = []
+        for time, packet in packets:
+            try:
+                frames += decode(packet)
+            except av.FFmpegError as error:
+                self._note_damage(error, time)
+            else:
+                if packet is not None and packet.is_corrupt:
+                    self._note_damage(None, time)
+        return frames
+
+    def warm_up(self, stream: Any, packets: Iterable[tuple[float | None, Any]]) -> None:
+        """Decodes packets for the state that they leave. The first few may well fail."""
+        damage = self._damage
+        self.decoded_batch(stream, packets)
+        self._damage = damage
+
+    def _note_damage(self, error: Exception | None, time: float | None) -> None:
+        if error and is_out_of_resources(error):
+            raise error
+        self._damage = [*self._damage[:1], self._furthest if time is None else time]
 
     def check_length(self, time: float) -> None:
-        seconds, limit = time - self.request.start, self.request.limits.seconds
-        if seconds > limit:
-            message = f"The recording is at least {seconds:.0f} s long; the limit is {limit:.0f} s."
-            raise JobError("too_large", message)
+        self.request.check_length(time)
 
     def refuse_overlong(self, stream: Any) -> None:
         """If the header says too long, or nothing, the packets' stamps decide. Decodes nothing."""
@@ -182,37 +221,38 @@ class Media:
             min(self.claimed or math.inf, self.request.end) - self.request.start
             > self.request.limits.seconds
         ):
-            with opened(self.request, self._alive) as again:
+            with opened(self.request, self._heartbeat) as again:
                 for time, _ in again.packets(again.container.streams[stream.index]):
                     self.check_length(min(time or 0, self.request.end))
 
-    def progress(self, time: float) -> float:
-        length = min(self.claimed or math.inf, self.request.end) - self.request.start
-        return min((time - self.request.start) / length, 1) if length > 0 else 0
-
-    def end(self, kind: str, reached: float | None) -> End:
-        """`reached` is None when nothing could be decoded."""
-        start = self.request.start
-        if reached is None and self._damage:
-            raise JobError("unreadable_media", f"The {kind} is damaged: none of it can be decoded.")
-        if start and (reached is None or reached <= start):
-            message = (
-                f"`start` is {start:g} s, but the {kind} ends at {reached or self._furthest:.1f} s."
-            )
-            raise JobError("unsupported_option", message)
-        reached = reached or 0.0
+    def report(self) -> StreamReport:
         trusted = self._read_to_the_end and self.container.format.name not in ESTIMATED_LENGTH
         short = trusted and self.claimed and self.claimed - self._furthest > 0.5 + abs(self.origin)
-        warnings = []
-        if self._damage and self._damage[0] < reached - 1:
-            places = " and ".join(dict.fromkeys(map(clock, self._damage)))
-            warnings.append(
-                f"Damaged parts of the {kind} were passed over, first and last at {places}."
-            )
-        if short or (self._damage and self._damage[-1] >= reached - 1):
-            said = f", though the file's header says {self.claimed:.1f} s" if short else ""
-            warnings.append(f"The {kind} breaks off at {reached:.1f} s{said}.")
-        return End(round(reached, 3), warnings)
+        return StreamReport(self._damage, self._furthest, self.claimed if short else None)
+
+    def end(self, kind: str, reached: float | None) -> End:
+        return self.report().end(kind, self.request.start, reached)
+
+
+class _RunningClock:
+    """Shifts a stream's timestamps to run on where a broadcast format restarts them."""
+
+    def __init__(self, tick: float) -> None:
+        self._tick = tick  # seconds
+        self._shift = 0
+        self._expected: int | None = None
+
+    def shift(self, packet: Any) -> None:
+        if packet.pts is None:
+            return
+        dts = packet.pts if packet.dts is None else packet.dts
+        if self._expected is not None:
+            jump = (dts + self._shift - self._expected) * self._tick
+            if not -1 < jump < LONGEST_BROADCAST_GAP:
+                self._shift = self._expected - dts
+        packet.pts += self._shift
+        packet.dts = dts + self._shift
+        self._expected = packet.dts + (packet.duration or 0)
 
 
 def _preference(stream: Any) -> tuple[bool, bool]:

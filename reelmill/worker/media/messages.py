@@ -1,20 +1,26 @@
-"""What passes between the worker and a decoder child."""
+"""What passes between the worker and a decoder process."""
 
 from __future__ import annotations
 
 import math
-import struct
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-LENGTH = struct.Struct("<I")  # precedes each message
-SLOT_TOLERANCE = 1e-3  # seconds; Matroska rounds its stamps to milliseconds
+from reelmill.tasks.errors import JobError
+
+if TYPE_CHECKING:
+    import torch
+
+SLOT_TOLERANCE = 1e-3  # seconds; Matroska rounds its timestamps to milliseconds
 RATE = 16000  # samples a second
 STEP = 512  # samples that the voice detector judges at once
 STEP_SECONDS = STEP / RATE
 WINDOW_STEPS = 30 * RATE // STEP
+
+# float32 sound. It is a tensor on the device where the GPU front end made it.
+Samples: TypeAlias = "np.ndarray | torch.Tensor"
 
 
 @dataclass(frozen=True)
@@ -26,20 +32,42 @@ class Limits:
 
 @dataclass(frozen=True)
 class DecodeRequest:
-    """A request to a child."""
+    """`what` chooses the replies. The last one is an `End`, or for `sound` a `StreamReport`.
 
-    what: Literal["contents", "speech", "frames", "count", "text"]
+    contents: a `Contents`.
+    speech: `SpeechWindow`s, found and cut in the decoder process.
+    sound: `SoundChunk`s, only decoded.
+    parts: the number of processes that could usefully share a `sound` request.
+    frames: `Frames`.
+    count: the number of frames that would be sampled.
+    text: `Lines`.
+    """
+
+    what: Literal["contents", "speech", "sound", "parts", "frames", "count", "text"]
     path: bytes
     limits: Limits
-    start: float = 0.0
+    start: float = 0.0  # seconds
     end: float = math.inf
     audio_track: int | None = None
-    split: bool = False
+    split: bool = False  # each channel on its own
+    part: int = 0  # this process decodes stripes part, part + parts, and so on
+    parts: int = 1
     fps: float = 1.0
     first_slot: int = 0  # slot k is the time start + k / fps
-    side: int = 512
+    side: int = 512  # of a frame, in pixels
     pictures: bool = False  # also send each frame in its own shape
     threads: int = 2  # for the video's decoder
+
+    def check_length(self, time: float) -> None:
+        seconds = time - self.start
+        if seconds > (limit := self.limits.seconds):
+            message = f"The recording is at least {seconds:.0f} s long; the limit is {limit:.0f} s."
+            raise JobError("too_large", message)
+
+    def progress(self, time: float, claimed: float | None) -> float:
+        """From 0 to 1. `claimed` is the length in the file's header."""
+        length = min(claimed or math.inf, self.end) - self.start
+        return min((time - self.start) / length, 1) if length > 0 else 0
 
 
 @dataclass(frozen=True)
@@ -52,23 +80,41 @@ class Contents:
 
 
 @dataclass(frozen=True)
+class SoundChunk:
+    """Consecutive samples as they were decoded."""
+
+    samples: Any  # [channels, samples], or in a reply a list of channels; may be empty
+    rate: int
+    time: float | None  # of the first sample; None where the file has no timestamp
+    ends_stripe: bool
+    claimed: float | None  # the length in the file's header
+
+
+@dataclass(frozen=True)
 class SpeechWindow:
     """At most 30 s of speech. Long silences are cut out of it, so it has its own clock."""
 
-    samples: np.ndarray  # float32
+    samples: Samples
     times: np.ndarray  # for each step, its time in the recording
     voiced: np.ndarray  # for each step, whether someone is speaking
+    loudness: np.ndarray  # for each step, the samples' standard deviation
     channel: int | None
-    progress: float  # how much of the recording has been read
+    progress: float  # the share of the recording that has been read
 
     @property
     def seconds(self) -> float:
-        return len(self.samples) / RATE
+        return self.samples.shape[0] / RATE
 
     def part(self, first: int, last: int) -> SpeechWindow:
-        samples, steps = self.samples[first * STEP : last * STEP], slice(first, last)
+        """The steps from `first` up to, but without, `last`."""
+        steps = slice(first, last)
         return SpeechWindow(
-            samples, self.times[steps], self.voiced[steps], self.channel, self.progress
+            self.samples[first * STEP : last * STEP],
+            self.times[steps],
+            self.voiced[steps],
+            self.loudness[steps],
+            self.channel,
+            self.progress,
         )
 
 
@@ -92,9 +138,41 @@ class End:
 
 
 @dataclass(frozen=True)
+class StreamReport:
+    """What a decoder noticed about a stream's damage and length. Times are in seconds."""
+
+    damage: list[float]  # the first and the last packet that could not be decoded
+    furthest: float  # the latest timestamp of any stream
+    missed_length: float | None  # the header's length, if the file ends well before it
+
+    def end(self, kind: str, start: float, reached: float | None) -> End:
+        """`kind` is sound or picture. `reached` is None when nothing could be decoded."""
+        if reached is None and self.damage:
+            raise JobError("unreadable_media", f"The {kind} is damaged: none of it can be decoded.")
+        if start and (reached is None or reached <= start):
+            ends_at = reached or self.furthest
+            message = f"`start` is {start:g} s, but the {kind} ends at {ends_at:.1f} s."
+            raise JobError("unsupported_option", message)
+        reached = reached or 0.0
+        warnings = []
+        if self.damage and self.damage[0] < reached - 1:
+            places = " and ".join(dict.fromkeys(map(clock, self.damage)))
+            warnings.append(
+                f"Damaged parts of the {kind} were passed over, first and last at {places}."
+            )
+        if self.missed_length:
+            header = f"though the file's header says {self.missed_length:.1f} s"
+            warnings.append(f"The {kind} breaks off at {reached:.1f} s, {header}.")
+        elif self.damage and self.damage[-1] >= reached - 1:
+            warnings.append(f"The {kind} breaks off at {reached:.1f} s.")
+        return End(round(reached, 3), warnings)
+
+
+@dataclass(frozen=True)
 class DecodeFailure:
     code: str
     message: str
+    hit_process_limit: bool = False  # memory, threads or descriptors ran out
 
 
 def clock(seconds: float) -> str:

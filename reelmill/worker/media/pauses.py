@@ -13,7 +13,8 @@ LONG_PAUSE_SECONDS = 0.8
 def pauses(voiced: np.ndarray) -> list[tuple[int, int]]:
     """The first step and the end of each pause that has speech on both sides."""
     edges = np.diff(voiced.astype(np.int8))
-    stops, starts = np.flatnonzero(edges < 0) + 1, np.flatnonzero(edges > 0) + 1
+    stops = np.flatnonzero(edges < 0) + 1
+    starts = np.flatnonzero(edges > 0) + 1
     starts = starts[starts > stops[0]] if len(stops) else starts[:0]
     pairs = zip(stops.tolist(), starts.tolist(), strict=False)
     return [(stop, start) for stop, start in pairs if start - stop >= SHORTEST_PAUSE]
@@ -22,11 +23,11 @@ def pauses(voiced: np.ndarray) -> list[tuple[int, int]]:
 def best_cut(voiced: np.ndarray, loudness: np.ndarray, first: int, last: int, ideal: int) -> int:
     """The middle of a long pause near `ideal`, or the quietest step if speech never pauses."""
 
-    def merit(pause: tuple[int, int]) -> float:
+    def score(pause: tuple[int, int]) -> float:
         seconds = min((pause[1] - pause[0]) * STEP_SECONDS, LONG_PAUSE_SECONDS)
         return seconds - 0.03 * abs(sum(pause) / 2 - ideal) * STEP_SECONDS
 
     bounded = np.concatenate([[True], voiced[first:last], [True]])
     if found := [(stop + first - 1, start + first - 1) for stop, start in pauses(bounded)]:
-        return sum(max(found, key=merit)) // 2
+        return sum(max(found, key=score)) // 2
     return first + int(np.convolve(loudness, np.ones(3), "same")[first:last].argmin())

@@ -1,153 +1,218 @@
-"""The worker's side of its decoder children."""
+"""The worker's pool of decoder processes."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import math
 import mmap
 import os
 import sys
 import tempfile
-from collections.abc import AsyncGenerator
-from typing import Any
+from collections.abc import AsyncGenerator, Iterator
+from pathlib import Path
+from typing import Any, Protocol
 
 from reelmill import codec
 from reelmill.tasks.errors import JobError, TransientError
 from reelmill.tasks.settings import Settings
+from reelmill.tasks.spec import JobSpec
 from reelmill.worker.hardware import Hardware
-from reelmill.worker.media.messages import LENGTH, DecodeFailure, DecodeRequest, End, Limits
-from reelmill.worker.pipelines.attempt import Attempt
+from reelmill.worker.media.messages import DecodeFailure, DecodeRequest, End, Limits, StreamReport
+from reelmill.worker.media.shared_buffer import BUFFER_BYTES, LENGTH, read_reply
 
-BUFFER_BYTES = 16 << 20
-TURN_SECONDS = 2.0  # a longer reading lets another start beside it, so short files never starve
-LONG_READINGS = 16  # how many may do so
+log = logging.getLogger(__name__)
+
+TURN_SECONDS = 2.0  # a longer request lets another start beside it, so short files never starve
+LONG_REQUESTS = 16  # how many may do so
 
 _MAIN = """\
 import sys; sys.path[:] = sys.argv[3:]
 from reelmill.tasks.processes.child_process import die_with_parent; die_with_parent()
-from reelmill.worker.media.child import serve; serve(*map(int, sys.argv[1:3]))"""
+from reelmill.worker.media.decoder_process import serve; serve(*map(int, sys.argv[1:3]))"""
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would hand each chunk's memory back to the system, and fault it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
+
+
+class DecodeJob(Protocol):
+    """What decoding needs of an attempt."""
+
+    spec: JobSpec
+    path: Path
+
+    def timing(self, stage: str) -> contextlib.AbstractContextManager[None]: ...
 
 
 class DecoderPool:
     def __init__(self, settings: Settings, hardware: Hardware) -> None:
         self._limits = Limits(settings.max_input_seconds, settings.max_pixels, settings.max_streams)
-        self._stall, self._count = settings.decoder_stall_seconds, hardware.decoders
+        self._stall_seconds = settings.decoder_stall_seconds
+        self._size = hardware.decoders
         self._turns = asyncio.Semaphore(hardware.decoders)
-        self._places = asyncio.Semaphore(hardware.decoders + LONG_READINGS)
-        self._idle: list[_Child] = []
-        self._busy = 0
+        self._processes = asyncio.Semaphore(hardware.decoders + LONG_REQUESTS)
+        self._idle: list[_Decoder] = []
+        self._exiting: set[asyncio.Future[int]] = set()
+        self._requests = 0  # running, or waiting for a process
 
-    async def read(self, attempt: Attempt, what: Any, **options: Any) -> AsyncGenerator[Any, None]:
-        """The child's messages up to and including `End`. Closing this early kills the child."""
-        spec = attempt.spec
-        async with self._child() as child:
-            # A second thread is quicker, but can double the CPU time that a frame takes.
-            threads = 2 if 2 * self._busy <= self._count else 1
-            request = DecodeRequest(
-                what, os.fsencode(attempt.path), self._limits, spec.start or 0.0,
-                spec.end or math.inf, spec.audio_track, spec.channels == "split", threads=threads,
-                **options,
-            )  # fmt: skip
-            child.send(request)
-            while True:
-                with attempt.timing("decode"):
-                    message = await child.receive(self._stall)
-                if isinstance(message, End | DecodeFailure):
-                    break
-                yield message
-        if isinstance(message, DecodeFailure):
-            raise JobError(message.code, message.message)
-        yield message
+    @property
+    def free(self) -> int:
+        """How many more requests could start at once."""
+        return max(self._size - self._requests, 0)
 
-    @contextlib.asynccontextmanager
-    async def _child(self) -> AsyncGenerator[_Child, None]:
-        async with self._places:
-            await self._turns.acquire()
-            turn = [self._turns]
+    def request(self, job: DecodeJob, what: Any, **options: Any) -> DecodeRequest:
+        spec = job.spec
+        # A second thread is quicker, but can double the CPU time that a frame takes.
+        threads = 2 if 2 * self._requests <= self._size else 1
+        return DecodeRequest(
+            what, os.fsencode(job.path), self._limits, spec.start or 0.0, spec.end or math.inf,
+            spec.audio_track, spec.channels == "split", threads=threads, **options,
+        )  # fmt: skip
 
-            def end_turn() -> None:
-                if turn:
-                    turn.pop().release()
+    async def read(self, job: DecodeJob, what: Any, **options: Any) -> AsyncGenerator[Any, None]:
+        """The replies to a `DecodeRequest`. Closing this early kills the process.
 
-            child = timer = None
-            self._busy += 1
-            try:
-                self._idle = [each for each in self._idle if each.process.returncode is None]
-                child = self._idle.pop() if self._idle else await _Child.start()
-                await child.ready()
-                timer = asyncio.get_running_loop().call_later(TURN_SECONDS, end_turn)
-                yield child
-                if len(self._idle) < self._count:
-                    self._idle.append(child)
-                    child = None
-            finally:
-                self._busy -= 1
-                end_turn()
-                if timer:
-                    timer.cancel()
-                if child:
-                    child.kill()
+        A `SoundChunk`'s samples lie in the shared buffer, and last until the next reply is asked
+        for. A process that has served other files and hits one of its limits may owe that to them,
+        so the request goes on in a new process before the file is blamed.
+        """
+        given = 0
+        for fresh in (False, True):
+            async with self._decoder(fresh) as decoder:
+                was_used = decoder.used
+                decoder.send(self.request(job, what, **options))
+                received = 0
+                while True:
+                    with job.timing("decode"):
+                        reply = await decoder.receive(self._stall_seconds, copy=what != "sound")
+                    if isinstance(reply, End | StreamReport | DecodeFailure):
+                        break
+                    received += 1
+                    if received > given:
+                        given = received
+                        yield reply
+            if not (decoder.hit_limit and was_used):
+                break
+            log.warning("decoder.replaced", extra={"reason": "it hit a limit"})
+        if isinstance(reply, DecodeFailure):
+            error = TransientError if reply.code == "internal_error" else JobError
+            raise error(reply.code, reply.message)
+        yield reply
 
     async def close(self) -> None:
         while self._idle:
-            child = self._idle.pop()
-            child.kill()
-            await child.process.wait()
+            self._kill(self._idle.pop())
+        await asyncio.gather(*self._exiting)
+
+    def _kill(self, decoder: _Decoder) -> None:
+        decoder.kill()
+        exiting = asyncio.ensure_future(decoder.process.wait())
+        self._exiting.add(exiting)
+        exiting.add_done_callback(self._exiting.discard)
+
+    @contextlib.asynccontextmanager
+    async def _decoder(self, fresh: bool) -> AsyncGenerator[_Decoder, None]:
+        """The process goes back to the pool only if the block ends normally."""
+        with self._counted():
+            async with self._processes:
+                await self._turns.acquire()
+                with contextlib.ExitStack() as turn, contextlib.ExitStack() as unless_reused:
+                    turn.callback(self._turns.release)
+                    self._idle = [each for each in self._idle if each.process.returncode is None]
+                    reuse = self._idle and not fresh
+                    decoder = self._idle.pop() if reuse else await _Decoder.start()
+                    unless_reused.callback(self._kill, decoder)
+                    await decoder.ready()
+                    timer = asyncio.get_running_loop().call_later(TURN_SECONDS, turn.close)
+                    turn.callback(timer.cancel)
+                    yield decoder
+                    if len(self._idle) < self._size and not decoder.hit_limit:
+                        decoder.release_buffer()
+                        self._idle.append(decoder)
+                        unless_reused.pop_all()
+
+    @contextlib.contextmanager
+    def _counted(self) -> Iterator[None]:
+        self._requests += 1
+        try:
+            yield
+        finally:
+            self._requests -= 1
 
 
-class _Child:
+class _Decoder:
+    """The worker's end of one process. `decoder_process.py` describes the protocol."""
+
     def __init__(self, process: Any, buffer: mmap.mmap) -> None:
-        self.process, self._buffer = process, buffer
-        self._greeted = False
+        self.process = process
+        self.used = False
+        self.hit_limit = False
+        self._buffer = buffer
+        self._holds_buffer = False
 
     @classmethod
-    async def start(cls) -> _Child:
+    async def start(cls) -> _Decoder:
         # The buffer has no name, so nothing is left behind however the worker ends.
         anonymous = os.memfd_create("reelmill") if hasattr(os, "memfd_create") else None
         with os.fdopen(anonymous, "r+b") if anonymous else tempfile.TemporaryFile() as file:
             file.truncate(BUFFER_BYTES)
-            one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
             process = await asyncio.create_subprocess_exec(
                 sys.executable, "-c", _MAIN, str(file.fileno()), str(os.getpid()), *sys.path,
                 stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE,
-                pass_fds=[file.fileno()], env=os.environ | one_thread,
+                pass_fds=[file.fileno()], env=os.environ | _ENVIRONMENT,
             )  # fmt: skip
             return cls(process, mmap.mmap(file.fileno(), 0))
 
     async def ready(self) -> None:
-        if not self._greeted and not await self.process.stdout.read(1):
+        if not self.used and not await self.process.stdout.read(1):
             raise RuntimeError("a decoder could not start")
-        self._greeted = True
 
     def send(self, request: DecodeRequest) -> None:
-        message = codec.encode(request)
-        self.process.stdin.write(LENGTH.pack(len(message)) + message)
+        self.used = True
+        encoded = codec.encode(request)
+        self.process.stdin.write(LENGTH.pack(len(encoded)) + encoded)
 
-    async def receive(self, stall: float) -> Any:
-        # Silence is counted in ticks, so the time that this worker spent frozen is not held
-        # against the child.
-        silent = 0.0
-        while silent < stall:
-            try:
-                async with asyncio.timeout(0.5):
-                    (length,) = LENGTH.unpack(await self.process.stdout.readexactly(LENGTH.size))
-            except TimeoutError:
-                silent += 0.5
-                continue
-            except asyncio.IncompleteReadError:
-                status = await self.process.wait()
-                raise TransientError(
-                    "unreadable_media", f"The decoder crashed with status {status}."
-                ) from None
-            silent = 0.0
-            if length:
-                message = codec.decode(memoryview(self._buffer)[:length])
-                self.process.stdin.write(b"\0")
-                return message
-        raise JobError("unreadable_media", f"The decoder hung on this file for {stall:g} s.")
+    async def receive(self, stall_seconds: float, copy: bool) -> Any:
+        self.release_buffer()
+        reply = read_reply(self._buffer, await self._frame_count(stall_seconds), copy)
+        self._holds_buffer = True
+        if copy:
+            self.release_buffer()
+        self.hit_limit = isinstance(reply, DecodeFailure) and reply.hit_process_limit
+        return reply
+
+    def release_buffer(self) -> None:
+        if self._holds_buffer:
+            self._holds_buffer = False
+            self.process.stdin.write(b"\0")
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
             self.process.kill()
         self.process.stdin.close()
+
+    async def _frame_count(self, stall_seconds: float) -> int:
+        # Silence is counted in ticks, so time that this worker spent frozen is not held against
+        # the decoder.
+        silent = 0.0
+        while silent < stall_seconds:
+            try:
+                async with asyncio.timeout(0.5):
+                    (count,) = LENGTH.unpack(await self.process.stdout.readexactly(LENGTH.size))
+            except TimeoutError:
+                silent += 0.5
+                continue
+            except asyncio.IncompleteReadError:
+                message = f"The decoder crashed with status {await self.process.wait()}."
+                raise TransientError("unreadable_media", message) from None
+            if count:
+                return int(count)
+            silent = 0.0
+        raise JobError(
+            "unreadable_media", f"The decoder hung on this file for {stall_seconds:g} s."
+        )

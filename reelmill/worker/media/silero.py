@@ -25,48 +25,57 @@ def published(name: str) -> Path:
 
 
 class Silero:
+    """Its matrices are public, since the GPU front end uploads them."""
+
     def __init__(self) -> None:
         weights = load_file(published("silero_vad_16k.safetensors"))
         self._taper = weights["stft_conv.weight"][0, 0]
-        self._layers, frames = [], 4
+        self.layers = []  # a matrix and a bias for each convolution
+        frames = 4
         for number, stride in enumerate(STRIDES, 1):
             matrix = _as_matrix(weights[f"conv{number}.weight"], frames, stride)
             frames = -(-frames // stride)
-            self._layers.append((matrix, np.tile(weights[f"conv{number}.bias"], frames)))
-        self._entering, self._recurrent = (
-            _for_one_tanh(weights[f"lstm_cell.weight_{name}"]) for name in ("ih", "hh")
-        )
-        self._bias = _for_one_tanh(weights["lstm_cell.bias_ih"] + weights["lstm_cell.bias_hh"])
-        self._last = weights["final_conv.weight"].reshape(-1), weights["final_conv.bias"]
+            self.layers.append((matrix, np.tile(weights[f"conv{number}.bias"], frames)))
+        self.lstm_input = _for_one_tanh(weights["lstm_cell.weight_ih"])
+        self.lstm_recurrent = _for_one_tanh(weights["lstm_cell.weight_hh"])
+        self.lstm_bias = _for_one_tanh(weights["lstm_cell.bias_ih"] + weights["lstm_cell.bias_hh"])
+        self.head = weights["final_conv.weight"].reshape(-1), weights["final_conv.bias"]
 
     def __call__(self, rows: np.ndarray, state: np.ndarray) -> np.ndarray:
-        """The chance of speech in each row. `state` is `[2, WIDTH]`, and is updated."""
-        padded, size = np.hstack([rows, rows[:, -2 : -2 - CONTEXT : -1]]), len(self._taper)
-        frames = np.lib.stride_tricks.sliding_window_view(padded, size, 1)[:, :: size // 2]
-        # Without a norm NumPy would work in float64, ten times as slowly.
-        spectrum = np.fft.rfft(frames * (size * self._taper), norm="forward")
-        hidden = np.abs(spectrum).reshape(len(rows), -1)
-        for matrix, bias in self._layers:
+        """The probability of speech in each row. `state` is `[2, WIDTH]`, and is updated."""
+        hidden = np.abs(self.spectrum(rows))
+        for matrix, bias in self.layers:
             hidden = np.maximum(hidden @ matrix + bias, 0)
-        hidden = self._lstm(hidden @ self._entering + self._bias, state)
-        weight, bias = self._last
+        hidden = self._lstm(hidden @ self.lstm_input + self.lstm_bias, state)
+        weight, bias = self.head
         return np.asarray(0.5 + 0.5 * np.tanh(0.5 * (np.maximum(hidden, 0) @ weight + bias)))
 
-    def _lstm(self, entering: np.ndarray, state: np.ndarray) -> np.ndarray:
+    def spectrum(self, rows: np.ndarray) -> np.ndarray:
+        """The complex bins of each row's four frames. A row is `CONTEXT` samples and a step."""
+        padded = np.hstack([rows, rows[:, -2 : -2 - CONTEXT : -1]])
+        size = len(self._taper)
+        frames = np.lib.stride_tricks.sliding_window_view(padded, size, 1)[:, :: size // 2]
+        # Without a norm NumPy would work in float64, ten times as slowly.
+        return np.fft.rfft(frames * (size * self._taper), norm="forward").reshape(len(rows), -1)
+
+    def _lstm(self, inputs: np.ndarray, state: np.ndarray) -> np.ndarray:
         """A call to NumPy costs as much as its sums here, so the loop makes few."""
-        outputs, (last, cell) = np.empty((len(entering), WIDTH), np.float32), state
-        gates, half = np.empty(4 * WIDTH, np.float32), np.full(3 * WIDTH, 0.5, np.float32)
-        sigmoids, (take, keep, show, fresh) = gates[: 3 * WIDTH], gates.reshape(4, -1)
-        for given, output in zip(entering, outputs, strict=True):
-            np.dot(last, self._recurrent, gates)
+        outputs = np.empty((len(inputs), WIDTH), np.float32)
+        last, cell = state
+        gates = np.empty(4 * WIDTH, np.float32)
+        half = np.full(3 * WIDTH, 0.5, np.float32)
+        sigmoids = gates[: 3 * WIDTH]
+        input_gate, forget_gate, output_gate, candidate = gates.reshape(4, -1)
+        for given, output in zip(inputs, outputs, strict=True):
+            np.dot(last, self.lstm_recurrent, gates)
             gates += given
             np.tanh(gates, gates)
             sigmoids *= half
             sigmoids += half
-            cell *= keep
-            fresh *= take
-            cell += fresh
-            last = np.multiply(np.tanh(cell, output), show, output)
+            cell *= forget_gate
+            candidate *= input_gate
+            cell += candidate
+            last = np.multiply(np.tanh(cell, output), output_gate, output)
         state[0] = last
         return outputs
 
@@ -82,5 +91,6 @@ def _as_matrix(kernel: np.ndarray, frames: int, stride: int) -> np.ndarray:
 
 def _for_one_tanh(weights: np.ndarray) -> np.ndarray:
     """The three sigmoid gates come first and are halved: sigmoid(x) is (1 + tanh(x / 2)) / 2."""
-    take, keep, fresh, show = np.split(weights, 4)
-    return np.ascontiguousarray(np.concatenate([take / 2, keep / 2, show / 2, fresh]).T)
+    input_gate, forget_gate, candidate, output_gate = np.split(weights, 4)
+    reordered = np.concatenate([input_gate / 2, forget_gate / 2, output_gate / 2, candidate])
+    return np.ascontiguousarray(reordered.T)

@@ -1,4 +1,4 @@
-"""Voice detection."""
+"""Voice detection on the host."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from reelmill.worker.media.messages import STEP
 from reelmill.worker.media.silero import CONTEXT, WIDTH, Silero
 
-SILENCE = 1e-5  # a peak below this is no signal at all
+SILENCE = 1e-5  # a block whose peak is below this holds no signal, and the detector skips it
 
 _model = functools.cache(Silero)
 
@@ -21,9 +21,10 @@ class VoiceDetector:
         self._state = np.zeros((2, WIDTH), np.float32)
         self._context = np.zeros((1, CONTEXT), np.float32)
 
-    def chances(self, steps: np.ndarray, level: float) -> np.ndarray:
-        """The chance of speech in each row of `[steps, STEP]`. `level` is the recent peak."""
+    def probabilities(self, steps: np.ndarray, level: float) -> np.ndarray:
+        """Of speech in each row of `[steps, STEP]`. `level` is the recent peak."""
         if np.abs(steps).max() < SILENCE:
+            self._context = np.zeros_like(self._context)
             return np.zeros(len(steps), np.float32)
         steps = steps * np.float32(0.5 / level)
         before = np.concatenate([self._context, steps[:-1, STEP - CONTEXT :]])

@@ -1,4 +1,4 @@
-"""What every family's adapter starts from."""
+"""The base classes of the model families."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from reelmill.tasks.settings import Settings
 from reelmill.worker.engines.gpu_split import Footprint
 from reelmill.worker.engines.protocol import Engine, Generator
 from reelmill.worker.hardware import Hardware
+from reelmill.worker.media.messages import Samples
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
 from reelmill.worker.models.decoder_cache import DecoderKeys, extracted_decoder
 from reelmill.worker.models.vocabulary import Vocabulary
@@ -30,15 +31,22 @@ class Adapter:
     needs_vllm: ClassVar[bool] = False
     overflows_in_float16: ClassVar[bool] = False
     longest_window: ClassVar[int] = LONGEST_WINDOW
-    engine: Engine
+    engine: Engine  # set before `start`, if `generator` gives one
+
+    @classmethod
+    def objection(cls, config: dict[str, Any]) -> str | None:
+        """Why a checkpoint of this family, with this config.json, cannot be used."""
+        return None
 
     def __init__(self, checkpoint: Checkpoint, hardware: Hardware, settings: Settings) -> None:
         if hardware.dtype == "float16" and self.overflows_in_float16:
             hardware = dataclasses.replace(hardware, dtype=hardware.wide_dtype)
-            facts = {"model": checkpoint.name, "dtype": hardware.dtype}
-            log.warning("model.dtype_corrected", extra=facts | {"reason": "float16 overflows"})
-        self.checkpoint, self.hardware = checkpoint, hardware
-        self.name, self.revision = checkpoint.name, f"{checkpoint.revision}-{hardware.dtype}"
+            details = {"model": checkpoint.name, "dtype": hardware.dtype}
+            log.warning("model.dtype_corrected", extra=details | {"reason": "float16 overflows"})
+        self.checkpoint = checkpoint
+        self.hardware = hardware
+        self.name = checkpoint.name
+        self.revision = f"{checkpoint.revision}-{hardware.dtype}"
         self.dtype: torch.dtype = getattr(torch, hardware.dtype)
         self.config = self.read_config()
         self.vocabulary = Vocabulary(checkpoint)
@@ -70,18 +78,42 @@ class Adapter:
     def footprint(self) -> Footprint:
         raise NotImplementedError
 
-    def generator(self, cache: Path) -> Generator:
-        raise NotImplementedError
+    def generator(self, cache: Path) -> Generator | None:
+        """The part that an engine runs, or None for a model that needs no engine."""
+        return None
 
-    def start(self, engine: Engine) -> None:
-        self.engine = engine
+    def start(self) -> None:
+        """Loads the part that runs in the worker's own process."""
 
     @property
     def dead(self) -> bool:
-        return self.engine.dead
+        return hasattr(self, "engine") and self.engine.dead
 
     async def close(self) -> None:
-        await self.engine.close()
+        if hasattr(self, "engine"):
+            await self.engine.close()
+
+    def weights(self, *prefixes: str) -> dict[str, Any]:
+        """The tensors whose keys start so, on the device. No others are read."""
+        weights = {}
+        for name, tensor in self.checkpoint.tensors(*prefixes):
+            if tensor.itemsize < 2 or not tensor.is_floating_point():
+                raise ModelError(f"{self.name} has a quantised encoder; only its decoder may be")
+            weights[name] = tensor.to(self.hardware.device, self.dtype)
+        return weights
+
+
+class SpeechAdapter(Adapter):
+    """The defaults of `SpeechModel`'s attributes."""
+
+    role = "speech"
+    has_language_model = True
+    artifacts = frozenset({"raw"})
+    worth_checkpoints = True
+
+    async def detect_language(self, samples: Samples) -> str | None:
+        """None for a model that cannot name the language ahead of transcribing."""
+        return None
 
 
 class EmbedsAdapter(Adapter):
@@ -96,10 +128,12 @@ class EmbedsAdapter(Adapter):
             raise ModelError(
                 f"{self.name} has 3-D positions, which its family's route would silently lose"
             )
-        self.window, self.stop_ids = self.engine_window, self.read_stop_ids()
+        self.window = self.engine_window
+        self.stop_ids = self.read_stop_ids()
 
     def footprint(self) -> Footprint:
-        keys, size = self.decoder_keys, self.dtype.itemsize
+        keys = self.decoder_keys
+        size = self.dtype.itemsize
         decoder = self.checkpoint.loaded_bytes(size, *keys.body, *keys.head)
         encoder = self.checkpoint.loaded_bytes(size, "") - decoder
         sequences = 256 if self.role == "speech" else 64
@@ -110,12 +144,3 @@ class EmbedsAdapter(Adapter):
             self.checkpoint, self.text_config, self.decoder_keys, self.stop_ids, cache
         )
         return Generator(folder, self.window, self.stop_ids, reuses_prefixes=self.role == "vision")
-
-    def weights(self, *prefixes: str) -> dict[str, Any]:
-        """Part of the encoder, on its device. The decoder's weights are never read here."""
-        weights = {}
-        for name, tensor in self.checkpoint.tensors(*prefixes):
-            if tensor.itemsize < 2 or not tensor.is_floating_point():
-                raise ModelError(f"{self.name} has a quantised encoder; only its decoder may be")
-            weights[name] = tensor.to(self.hardware.device, self.dtype)
-        return weights

@@ -28,7 +28,9 @@ class ModelError(ReelmillError):
 
 class Checkpoint:
     def __init__(self, name: str, folder: Path, trusted: bool) -> None:
-        self.name, self.folder, self.trusted = name, folder.absolute(), trusted
+        self.name = name
+        self.folder = folder.absolute()
+        self.trusted = trusted
         self.revision = folder.name  # a commit, in Hugging Face's cache
         if folder.parent.name != "snapshots":
             files = [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in folder.glob("*.*")]
@@ -52,23 +54,20 @@ class Checkpoint:
         """`name` is a folder, or a hub's name for it with an optional `@revision`."""
         if found := cls.at_hand(name, settings):
             return found
-        try:
-            folder = hubs.download(name, settings)
-        except Exception as error:
-            reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
-            raise ModelError(
-                f"{name} is neither a folder nor a model that the hub gives: {reason}"
-            ) from None
-        return cls(name, folder, settings.trust_remote_code)
+        return cls(name, _download(name, settings), settings.trust_remote_code)
+
+    @classmethod
+    def find_config(cls, name: str, settings: Settings) -> dict[str, Any]:
+        """Its config.json. Nothing else is fetched."""
+        if found := cls.at_hand(name, settings):
+            return found.json("config.json")
+        if config := _read_json(name, _download(name, settings, config_only=True) / "config.json"):
+            return config
+        raise ModelError(f"{name} has no config.json")
 
     def json(self, file: str) -> dict[str, Any]:
         """Empty when the model has no such file."""
-        try:
-            return dict(json.loads((self.folder / file).read_bytes()))
-        except FileNotFoundError:
-            return {}
-        except ValueError as error:
-            raise ModelError(f"{self.name} has a damaged {file}: {error}") from None
+        return _read_json(self.name, self.folder / file)
 
     def config(self) -> Any:
         return self._load(transformers.AutoConfig)
@@ -90,9 +89,10 @@ class Checkpoint:
         total = 0
         for file, key in self._keys():
             if key.startswith(prefixes):
-                dtype, shape = (part := file.get_slice(key)).get_dtype(), part.get_shape()
+                part = file.get_slice(key)
+                dtype = part.get_dtype()
                 stored = {"I64": 8, "I32": 4, "U32": 4, "I16": 2}.get(dtype, 1)
-                total += math.prod(shape) * (float_size if dtype in _FLOATS else stored)
+                total += math.prod(part.get_shape()) * (float_size if dtype in _FLOATS else stored)
         return total
 
     def tensors(self, *prefixes: str) -> Iterator[tuple[str, torch.Tensor]]:
@@ -128,3 +128,21 @@ class Checkpoint:
                 raise ModelError(f"{self.name} has no {path.name}")
         if not any((self.folder / name).exists() for name in _TOKENIZERS):
             raise ModelError(f"{self.name} has no tokenizer.json")
+
+
+def _download(name: str, settings: Settings, config_only: bool = False) -> Path:
+    try:
+        return hubs.download(name, settings, config_only)
+    except Exception as error:  # a hub's client raises anything
+        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        message = f"{name} is neither a folder nor a model that the hub gives: {reason}"
+        raise ModelError(message) from None
+
+
+def _read_json(name: str, path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise ModelError(f"{name} has a damaged {path.name}: {error}") from None

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import importlib.util
 import logging
+from typing import Any
 
 from reelmill.worker.models.adapter import Adapter
-from reelmill.worker.models.checkpoint import Checkpoint, ModelError
+from reelmill.worker.models.checkpoint import ModelError
 from reelmill.worker.models.speech.glm_asr import GlmAsr
 from reelmill.worker.models.speech.native import NativeSpeech
+from reelmill.worker.models.speech.parakeet.model import Parakeet
 from reelmill.worker.models.speech.qwen3_asr import Qwen3Asr
-from reelmill.worker.models.speech.whisper import Whisper
+from reelmill.worker.models.speech.whisper.language_id import LanguageIdentifier
+from reelmill.worker.models.speech.whisper.model import Whisper
 from reelmill.worker.models.vision.internvl import InternVl
 from reelmill.worker.models.vision.native import NativeVideo
 from reelmill.worker.models.vision.nemotron_vl import NemotronVl
@@ -21,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # By the `model_type` in a checkpoint's config.json, or else by its architecture.
 FAMILIES: dict[str, type[Adapter]] = {
+    "parakeet_tdt": Parakeet,
     "whisper": Whisper,
     "glmasr": GlmAsr,
     "qwen3_asr": Qwen3Asr,
@@ -33,25 +37,26 @@ FAMILIES: dict[str, type[Adapter]] = {
 }
 
 
-def family_of(checkpoint: Checkpoint, role: str) -> type[Adapter]:
-    """Raises for a model that cannot play the role, with the reason."""
-    config = checkpoint.json("config.json")
-    kind, architectures = config.get("model_type", ""), config.get("architectures") or []
+def family_of(name: str, config: dict[str, Any], role: str) -> type[Adapter]:
+    """From a checkpoint's config.json. Raises, with the reason, if it cannot play the role."""
+    if role == LanguageIdentifier.role:
+        return LanguageIdentifier
+    kind = config.get("model_type", "")
+    architectures = config.get("architectures") or []
     family = next((FAMILIES[key] for key in (kind, *architectures) if key in FAMILIES), None)
-    if family and family.role == role:
-        return family
     if family:
-        reason = f"it is for {family.role}"
+        reason = family.objection(config) if family.role == role else f"it is for {family.role}"
+        if not reason:
+            return family
     elif importlib.util.find_spec("vllm") is None:
         reason = "it has no adapter, and other speech or video models need vLLM"
     else:
         from reelmill.worker.engines.vllm_models import objection
 
         if (reason := objection(architectures, role)) == "":
-            log.warning("model.untested", extra={"model": checkpoint.name, "type": kind})
+            log.warning("model.untested", extra={"model": name, "type": kind})
             return NativeSpeech if role == "speech" else NativeVideo
     known = ", ".join(key for key, each in FAMILIES.items() if each.role == role)
     raise ModelError(
-        f"{checkpoint.name}, a {kind!r} model, cannot be the {role} model: {reason}. "
-        f"These types can: {known}"
+        f"{name}, a {kind!r} model, cannot be the {role} model: {reason}. These types can: {known}"
     )

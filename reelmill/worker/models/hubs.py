@@ -12,6 +12,7 @@ from filelock import FileLock
 from reelmill.tasks.settings import Settings
 
 MODELSCOPE = "modelscope:"
+_CONFIG = ["config.json"]
 _FILES = ["*.json", "*.jinja", "merges.txt", "*.model", "*.tiktoken"]
 _FILES += ["model.safetensors", "model-*.safetensors", "model.safetensors-*.safetensors"]
 
@@ -21,28 +22,29 @@ def cached(name: str, settings: Settings) -> Path | None:
     if name.startswith(MODELSCOPE):
         return folder if (folder := _modelscope_folder(name, settings)).exists() else None
     with contextlib.suppress(OSError, ValueError):
-        return _from_hugging_face(name, settings, local_files_only=True)
+        return _from_hugging_face(name, _patterns(settings), local_files_only=True)
     return None
 
 
-def download(name: str, settings: Settings) -> Path:
+def download(name: str, settings: Settings, config_only: bool = False) -> Path:
     """`name` may end in `@revision`. Raises whatever the hub's client does."""
     if name.startswith(MODELSCOPE):
-        return _from_modelscope(name, settings)
-    return _from_hugging_face(name, settings, local_files_only=False)
+        return _from_modelscope(name, settings, config_only)
+    patterns = _CONFIG if config_only else _patterns(settings)
+    return _from_hugging_face(name, patterns, local_files_only=False)
 
 
 def _patterns(settings: Settings) -> list[str]:
     return [*_FILES, "*.py"] if settings.trust_remote_code else _FILES
 
 
-def _from_hugging_face(name: str, settings: Settings, local_files_only: bool) -> Path:
+def _from_hugging_face(name: str, patterns: list[str], local_files_only: bool) -> Path:
     repository, _, revision = name.partition("@")
     return Path(
         huggingface_hub.snapshot_download(
             repository,
             revision=revision or None,
-            allow_patterns=_patterns(settings),
+            allow_patterns=patterns,
             local_files_only=local_files_only,
         )
     )
@@ -53,7 +55,7 @@ def _modelscope_folder(name: str, settings: Settings) -> Path:
     return settings.cache_folder / (quote(name, safe="@") + code)
 
 
-def _from_modelscope(name: str, settings: Settings) -> Path:
+def _from_modelscope(name: str, settings: Settings, config_only: bool) -> Path:
     """The folder appears whole or not at all. A draft that was cut short is resumed."""
     try:
         from modelscope_hub.compat import snapshot_download
@@ -69,7 +71,9 @@ def _from_modelscope(name: str, settings: Settings) -> Path:
                 repository,
                 revision=revision or None,
                 local_dir=draft,
-                allow_patterns=_patterns(settings),
+                allow_patterns=_CONFIG if config_only else _patterns(settings),
             )
+            if config_only:
+                return Path(draft)
             Path(draft).rename(folder)
     return folder

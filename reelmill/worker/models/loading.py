@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import logging
 import sys
@@ -11,75 +12,71 @@ import torch
 import transformers
 from msgspec.structs import replace
 
+from reelmill.kernels import HAS_TRITON
 from reelmill.tasks.errors import InvalidSettings
 from reelmill.tasks.settings import Settings
-from reelmill.worker.engines.gpu_split import GIB, Allowance, cpu_allowance, split_card
+from reelmill.worker.engines.gpu_split import GIB, Allowance, Footprint, cpu_allowance, split_gpu
 from reelmill.worker.engines.protocol import Engine, Generator
 from reelmill.worker.hardware import Hardware
+from reelmill.worker.models import defaults
 from reelmill.worker.models.adapter import Adapter
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
+from reelmill.worker.models.defaults import NeededModel, listed_models, needed_models
 from reelmill.worker.models.families import family_of
 from reelmill.worker.models.registry import LoadedModels
-from reelmill.worker.models.speech.whisper import Whisper
+from reelmill.worker.models.routing import AUTO, AutoSpeech, LazyModel
 
 log = logging.getLogger(__name__)
 
-DEFAULTS = {
-    "cpu": {
-        "speech": "openai/whisper-base",
-        "vision": "HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
-    },
-    "cuda": {
-        "speech": "zai-org/GLM-ASR-Nano-2512",
-        "vision": "HuggingFaceTB/SmolVLM2-2.2B-Instruct",
-    },
-}
+FRONT_END = Footprint("the front end", encoder_working_bytes=5 * GIB // 2)
+ON_DEMAND_BYTES = 10 * GIB  # kept free for the model that `auto` loads on first need
 
 
 async def load_models(settings: Settings, tasks: set[str]) -> LoadedModels:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     cuda = torch.cuda.is_available()
-    hardware = Hardware.of(settings, cuda, not cuda or torch.cuda.is_bf16_supported(False))
+    hardware = Hardware.of(
+        settings, cuda, not cuda or torch.cuda.is_bf16_supported(False), HAS_TRITON
+    )
     if cuda:
         # An encoder gives up the GIL at every launch, and by default waits 5 ms to get it back.
         sys.setswitchinterval(0.0002)
         torch.set_num_threads(1)  # the host's tensors are small, and its cores are the decoders'
     settings = with_engine_chosen(settings, hardware)
-    adapters: list[Any] = [
-        adapter_for(name, role, hardware, settings)
-        for role, name in chosen_models(settings, tasks, hardware.device).items()
+    speech_names = listed_models(settings, "speech", hardware.device)
+    adapters: dict[NeededModel, Any] = {
+        model: adapter_for(model.name, model.role, hardware, settings)
+        for model in needed_models(settings, tasks, hardware.device)
+    }
+    reserve = ON_DEMAND_BYTES if AUTO in speech_names else 0
+    allowances = _allowances(list(adapters.values()), settings, hardware, reserve)
+    # In turn: each engine looks at the GPU's free memory as it starts.
+    for adapter, allowance in zip(adapters.values(), allowances, strict=True):
+        start_model(adapter, allowance, settings)
+    speech = [
+        _auto(adapters, hardware, settings)
+        if name == AUTO
+        else adapters[NeededModel("speech", name)]
+        for name in speech_names
     ]
-    # In turn: each engine looks at the card's free memory as it starts.
-    for adapter, allowance in zip(adapters, _allowances(adapters, settings, hardware), strict=True):
-        left_out = settings.engine == "ctranslate2" and not isinstance(adapter, Whisper)
-        facts = {"model": adapter.name, "engine": "transformers" if left_out else settings.engine}
-        log.info(
-            "model.loading", extra=facts | {"cache_gib": round(allowance.cache_bytes / GIB, 1)}
-        )
-        generator = adapter.generator(settings.cache_folder)
-        adapter.start(start_engine(generator, adapter.hardware, allowance, settings))
-    return LoadedModels(hardware, adapters[:1], adapters[1:])
-
-
-def chosen_models(settings: Settings, tasks: set[str], device: str) -> dict[str, str]:
-    """By role. A worker that answers questions holds the speech model too."""
-    named = {"speech": settings.speech_model, "vision": settings.vision_model}
-    roles = ["speech", "vision"] if "ask" in tasks else ["speech"]
-    return {role: named[role] or DEFAULTS[device][role] for role in roles}
+    vision = [adapter for model, adapter in adapters.items() if model.role == "vision"]
+    return LoadedModels(hardware, speech, vision)
 
 
 def adapter_for(name: str, role: str, hardware: Hardware, settings: Settings) -> Adapter:
-    checkpoint = Checkpoint.find(name, settings)
-    family = family_of(checkpoint, role)
+    """Fetches the weights only once the config has shown that they can be used."""
+    config = Checkpoint.find_config(name, settings)
+    family = family_of(name, config, role)
     if family.needs_vllm and settings.engine != "vllm":
         raise ModelError(f"{name} runs only in vLLM: install it, and set REELMILL_ENGINE=vllm")
-    return family(checkpoint, hardware, settings)
+    return family(Checkpoint.find(name, settings), hardware, settings)
 
 
 def with_engine_chosen(settings: Settings, hardware: Hardware) -> Settings:
     """CTranslate2 runs Whisper alone, and leaves any other model to transformers."""
-    kind, cuda = settings.engine, hardware.device == "cuda"
+    kind = settings.engine
+    cuda = hardware.device == "cuda"
     if kind == "auto":
         kind = "vllm" if cuda else "ctranslate2" if settings.dtype == "auto" else "transformers"
         return replace(settings, engine=kind if importlib.util.find_spec(kind) else "transformers")
@@ -93,26 +90,71 @@ def with_engine_chosen(settings: Settings, hardware: Hardware) -> Settings:
     return settings
 
 
-def _allowances(adapters: list[Adapter], settings: Settings, hardware: Hardware) -> list[Allowance]:
-    footprints = [adapter.footprint() for adapter in adapters]
+def start_model(adapter: Adapter, allowance: Allowance, settings: Settings) -> None:
+    generator = adapter.generator(settings.cache_folder)
+    engine = _engine_name(generator, settings)
+    cache_gib = round(allowance.cache_bytes / GIB, 1)
+    log.info(
+        "model.loading", extra={"model": adapter.name, "engine": engine, "cache_gib": cache_gib}
+    )
+    if generator:
+        adapter.engine = _start_engine(engine, generator, adapter.hardware, allowance, settings)
+    adapter.start()
+
+
+def _auto(adapters: dict[NeededModel, Any], hardware: Hardware, settings: Settings) -> AutoSpeech:
+    name = defaults.ON_DEMAND_MODEL
+    return AutoSpeech(
+        english=adapters[NeededModel("speech", defaults.ENGLISH_MODEL)],
+        multilingual=adapters[NeededModel("speech", defaults.MULTILINGUAL_MODEL)],
+        identifier=adapters[NeededModel("language", defaults.LANGUAGE_ID_MODEL)],
+        language_model=LazyModel(
+            name, functools.partial(_load_on_demand, name, hardware, settings)
+        ),
+    )
+
+
+def _load_on_demand(name: str, hardware: Hardware, settings: Settings) -> Any:
+    adapter = adapter_for(name, "speech", hardware, settings)
     if hardware.device == "cpu":
-        return [cpu_allowance(footprint) for footprint in footprints]
-    if settings.engine == "vllm":
-        shrunk = [
-            bool(settings.vllm_overrides.get("quantization")) and not each.checkpoint.quantisation
-            for each in adapters
-        ]
-        footprints = [
-            footprint.on_one_of(settings.gpus_per_worker, quantised)
-            for footprint, quantised in zip(footprints, shrunk, strict=True)
-        ]
-    return split_card(footprints, *torch.cuda.mem_get_info(), settings.gpu_share)
+        allowance = cpu_allowance(adapter.footprint())
+    else:
+        free, total = torch.cuda.mem_get_info()
+        footprints = [_footprint(adapter, settings)]
+        (allowance,) = split_gpu(footprints, min(free, ON_DEMAND_BYTES), total, settings.gpu_share)
+    start_model(adapter, allowance, settings)
+    return adapter
 
 
-def start_engine(
-    generator: Generator, hardware: Hardware, allowance: Allowance, settings: Settings
+def _allowances(
+    adapters: list[Adapter], settings: Settings, hardware: Hardware, reserve: int
+) -> list[Allowance]:
+    if hardware.device == "cpu":
+        return [cpu_allowance(adapter.footprint()) for adapter in adapters]
+    footprints = [*(_footprint(adapter, settings) for adapter in adapters), FRONT_END]
+    return split_gpu(footprints, *torch.cuda.mem_get_info(), settings.gpu_share, reserve)[:-1]
+
+
+def _footprint(adapter: Adapter, settings: Settings) -> Footprint:
+    if settings.engine != "vllm":
+        return adapter.footprint()
+    quantised = bool(settings.vllm_overrides.get("quantization"))
+    shrinks = quantised and not adapter.checkpoint.quantisation
+    return adapter.footprint().on_one_of(settings.gpus_per_worker, shrinks)
+
+
+def _engine_name(generator: Generator | None, settings: Settings) -> str:
+    if generator is None:
+        return "none"
+    if settings.engine == "ctranslate2" and not generator.converted:
+        return "transformers"
+    return settings.engine
+
+
+def _start_engine(
+    name: str, generator: Generator, hardware: Hardware, allowance: Allowance, settings: Settings
 ) -> Engine:
-    if settings.engine == "vllm":
+    if name == "vllm":
         from reelmill.worker.engines.vllm_engine import VllmEngine
 
         return VllmEngine(generator, hardware, allowance, settings)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from reelmill.tasks.spec import JobSpec, Sampling
 from reelmill.worker.engines.protocol import Engine, Prompt
+from reelmill.worker.media.messages import Samples
 
 if TYPE_CHECKING:
     import numpy as np
@@ -19,19 +20,27 @@ Timing = Callable[[str], AbstractContextManager[None]]
 
 @dataclass(frozen=True)
 class DecodeOptions:
-    """How to hear a window."""
+    """How to transcribe a window."""
 
-    language: str | None
+    language: str | None  # as the model names it; None to detect it
     hints: tuple[str, ...]
     instruction: str | None
     sampling: Sampling
     keep_raw: bool
-    timing: Timing
+    timing: Timing  # adds a block's time to a stage of the job
+    keep_embeds: bool = False
 
 
 def primary_language(tag: str) -> str:
     """`de` for `de-AT` or `de_AT`."""
     return tag.lower().replace("_", "-").partition("-")[0]
+
+
+def given_language(spec: JobSpec) -> str | None:
+    """The job's language without its region, or None if it is to be detected."""
+    if spec.language is None or spec.language.lower() == "auto":
+        return None
+    return primary_language(spec.language)
 
 
 def token_budget(sampling: Sampling, seconds: float) -> int:
@@ -40,19 +49,22 @@ def token_budget(sampling: Sampling, seconds: float) -> int:
 
 
 class Phrase(NamedTuple):
-    start: float  # on the window's clock
+    start: float  # seconds from the start of the window
     end: float
     text: str
 
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """What a model made of one window."""
+
     phrases: list[Phrase]
     language: str | None
-    cut_off: bool
+    cut_off: bool  # by the token limit
     tokens: int
     raw: Any = None
     embeds: torch.Tensor | None = None
+    timed_words: bool = False  # each phrase is one word, with exact times
 
     @property
     def text(self) -> str:
@@ -62,7 +74,6 @@ class Hypothesis:
 class Model(Protocol):
     name: str
     revision: str  # changes whenever the model's output could
-    gives_embeds: bool  # False on the native route
 
     @property
     def dead(self) -> bool:
@@ -72,12 +83,18 @@ class Model(Protocol):
 
 
 class SpeechModel(Model, Protocol):
+    """Windows of sound in, timed text out. Whether it has an engine is its own affair."""
+
+    has_language_model: bool  # so it can loop, or echo its hints
+    artifacts: frozenset[str]  # that a transcript can have
+    worth_checkpoints: bool  # a window takes longer to redo than to store
+
     def check(self, spec: JobSpec) -> str | None:
         """The job's language as this model names it. Raises `unsupported_option`."""
 
-    async def detect_language(self, samples: np.ndarray) -> str | None: ...
+    async def detect_language(self, samples: Samples) -> str | None: ...
 
-    async def transcribe(self, samples: np.ndarray, options: DecodeOptions) -> Hypothesis: ...
+    async def transcribe(self, samples: Samples, options: DecodeOptions) -> Hypothesis: ...
 
 
 class PruningOptions(NamedTuple):
@@ -103,6 +120,7 @@ class Frame(NamedTuple):
 
 class VisionModel(Model, Protocol):
     engine: Engine
+    gives_embeds: bool  # False on the native route
     window: int  # tokens
     side: int  # of a frame, in pixels
     cells: int  # tokens of a whole frame
@@ -117,14 +135,14 @@ class VisionModel(Model, Protocol):
     def count(self, texts: Sequence[str]) -> list[int]: ...
 
     def frame_tokens(self, frame: Frame) -> int:
-        """What the shot adds to a prompt, with its time label."""
+        """What the frame adds to a prompt, with its time label."""
 
     def prompt(
         self, frames: Sequence[Frame], seconds: float | None, text: str, opening: str = ""
     ) -> Prompt:
-        """The shots of a video this long, or of a still image if None, and then plain text.
+        """The frames of a video this long, or of a still image if None, and then plain text.
 
-        `opening` is put into the model's mouth as the start of its answer.
+        `opening` is prefilled as the start of the answer.
         """
 
     def word_ids(self, text: str) -> list[int]:

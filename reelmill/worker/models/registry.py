@@ -12,8 +12,9 @@ from reelmill.tasks.settings import public_model_name
 from reelmill.tasks.spec import JobSpec
 from reelmill.worker.hardware import Hardware
 from reelmill.worker.models.protocol import Model, SpeechModel, VisionModel
+from reelmill.worker.models.routing import AutoSpeech, Route
 
-M = TypeVar("M", bound=Model)
+M = TypeVar("M", bound=Model | AutoSpeech)
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,13 @@ class LoadedModels:
     """The first model of each list is the default."""
 
     hardware: Hardware
-    speech: Sequence[SpeechModel]
+    speech: Sequence[SpeechModel | AutoSpeech]
     vision: Sequence[VisionModel] = ()
 
-    def speech_model(self, spec: JobSpec) -> SpeechModel:
+    async def speech_route(self, spec: JobSpec) -> Route:
         """A question's `model` names its vision model, so its speech goes to the default."""
-        return _named(spec.model if spec.resolved_task == "transcribe" else None, self.speech)
+        model = _named(spec.model if spec.resolved_task == "transcribe" else None, self.speech)
+        return await model.route(spec) if isinstance(model, AutoSpeech) else Route.to(model, spec)
 
     def vision_model(self, spec: JobSpec) -> VisionModel:
         return _named(spec.model, self.vision)
@@ -43,11 +45,17 @@ class LoadedModels:
 
     @property
     def dead(self) -> bool:
-        return any(model.dead for model in (*self.speech, *self.vision))
+        return any(model.dead for model in self._all())
 
     async def close(self) -> None:
-        for model in (*self.speech, *self.vision):
+        for model in self._all():
             await model.close()
+
+    def _all(self) -> list[Model]:
+        models: list[Model] = list(self.vision)
+        for each in self.speech:
+            models += each.models if isinstance(each, AutoSpeech) else [each]
+        return list(dict.fromkeys(models))
 
 
 def _named(name: str | None, models: Sequence[M]) -> M:

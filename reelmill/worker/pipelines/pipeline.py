@@ -1,4 +1,4 @@
-"""A job's way from its input to its result."""
+"""Checks a job, fetches its input, and runs the pipeline of its task."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from reelmill.tasks.errors import JobError, ReelmillError, TransientError
 from reelmill.tasks.result import Error, Result, Status
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage.store import Store
+from reelmill.worker.media.front_end import FrontEnd
 from reelmill.worker.media.pool import DecoderPool
 from reelmill.worker.models.registry import LoadedModels
 from reelmill.worker.pipelines.ask.answerer import Answerer
@@ -28,20 +29,26 @@ class Pipeline:
     def __init__(
         self, settings: Settings, store: Store, models: LoadedModels, scratch: Path
     ) -> None:
-        self._settings, self._scratch, self.models = settings, scratch, models
+        self._settings = settings
+        self._scratch = scratch
+        self.models = models
         self.cache = MediaCache(settings, store)
         self._decoders = DecoderPool(settings, models.hardware)
-        self._transcriber = Transcriber(models, self._decoders)
+        self._front_end = FrontEnd(self._decoders, models.hardware)
+        self._transcriber = Transcriber(models, self._front_end)
         self._answerer = Answerer(settings, models, self._decoders, self._transcriber, self.cache)
         self._cleanup = contextlib.ExitStack()
 
     async def run(self, attempt: Attempt) -> Result:
-        """A succeeded or failed result. Outages and passing faults are raised instead."""
-        spec, result = attempt.spec, attempt.result
+        """A succeeded or failed result. Outages and transient errors are raised instead."""
+        spec = attempt.spec
+        result = attempt.result
         task = self._answerer if spec.resolved_task == "ask" else self._transcriber
         try:
             with attempt.timing("total"):
-                task.check(spec)
+                if spec.resolved_task == "ask":
+                    self._answerer.check(spec)
+                await self._transcriber.check(spec)
                 async with _deadline(spec.timeout), fetched(attempt, self._settings, self._scratch):
                     await task.run(attempt)
         except TransientError:
@@ -72,6 +79,7 @@ class Pipeline:
 
     async def close(self) -> None:
         with self._cleanup:
+            await self._front_end.close()
             await self._decoders.close()
             await self.models.close()
 

@@ -1,19 +1,20 @@
-"""Runs a decoder child's work in the test's own process."""
+"""Runs a decoder process's work in the test's own process."""
 
 import os
 
 import numpy as np
 
-from reelmill.worker.media import child, container
-from reelmill.worker.media.audio import Sound
+from reelmill.worker.media import container, decoder_process
+from reelmill.worker.media.cpu_front_end import HostBackend, read_blocks
 from reelmill.worker.media.messages import DecodeRequest, Limits
+from reelmill.worker.media.timeline import Timeline
 
 LIMITS = Limits(seconds=172800, pixels=2**27, streams=256)
 
 
 def read(what, path, limits=LIMITS, **options):
     """The messages, and the `End`."""
-    *messages, end = child.read(DecodeRequest(what, os.fsencode(path), limits, **options))
+    *messages, end = decoder_process.read(DecodeRequest(what, os.fsencode(path), limits, **options))
     return messages, end
 
 
@@ -21,7 +22,9 @@ def samples_of(path, **options):
     with container.opened(
         DecodeRequest("speech", os.fsencode(path), LIMITS, **options), lambda: None
     ) as media:
-        return np.concatenate(list(Sound(media, media.sound())), axis=1)
+        return np.concatenate(
+            list(read_blocks(media, Timeline(media.request, HostBackend()))), axis=1
+        )
 
 
 def frames_of(path, **options):

@@ -7,7 +7,7 @@ from reelmill.worker.media.voice import VoiceDetector
 from tests.recordings import speech
 
 
-def test_chances_equal_those_of_the_published_graph_however_the_sound_is_cut():
+def test_probabilities_equal_those_of_the_published_graph_however_the_sound_is_cut():
     noise = np.random.default_rng(0).normal(0, 0.02, 40 * STEP).astype(np.float32)
     sound = np.concatenate([noise, speech(), noise])
     steps = sound[: len(sound) // STEP * STEP].reshape(-1, STEP)
@@ -18,6 +18,6 @@ def test_chances_equal_those_of_the_published_graph_however_the_sound_is_cut():
     (expected,) = graph.run(["speech_probs"], inputs)
 
     detector = VoiceDetector()
-    got = np.concatenate([detector.chances(part, 0.5) for part in np.split(steps, [1, 70])])
+    got = np.concatenate([detector.probabilities(part, 0.5) for part in np.split(steps, [1, 70])])
     np.testing.assert_allclose(got, expected, atol=1e-4)
     assert got.min() < 0.1 and got.max() > 0.9

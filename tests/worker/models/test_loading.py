@@ -6,7 +6,7 @@ import transformers
 
 from reelmill.tasks.errors import ReelmillError
 from reelmill.tasks.settings import Settings
-from reelmill.worker.engines.gpu_split import GIB, Footprint, split_card
+from reelmill.worker.engines.gpu_split import GIB, Footprint, split_gpu
 from reelmill.worker.hardware import Hardware
 from reelmill.worker.models import decoder_cache
 from reelmill.worker.models.checkpoint import ModelError
@@ -64,7 +64,7 @@ def test_the_worker_itself_reads_none_of_the_decoders_weights(folder):
     model, read = adapter_for(str(folder), "speech", CPU, Settings()), []
     tensors = model.checkpoint.tensors
     model.checkpoint.tensors = lambda *p: (read.append(t.nbytes) or (k, t) for k, t in tensors(*p))
-    model.start(engine=None)
+    model.start()
     assert sum(read) == model.footprint().encoder_bytes
 
 
@@ -79,7 +79,7 @@ def test_a_model_of_the_wrong_kind_or_without_weights_is_refused_by_name(folder,
 
 
 def test_two_models_share_a_card_within_its_budget():
-    allowances = split_card([SPEECH, VISION], free=23 * GIB, total=24 * GIB, share=0.9)
+    allowances = split_gpu([SPEECH, VISION], free=23 * GIB, total=24 * GIB, share=0.9)
     fixed = (1 + 2 + 3 + 2) * GIB + (1 + 2 + 4 + 2) * GIB
     assert fixed + sum(each.cache_bytes for each in allowances) == pytest.approx(0.9 * 24 * GIB)
     assert allowances[0].cache_bytes > SPEECH.window_bytes
@@ -90,4 +90,4 @@ def test_models_that_do_not_fit_are_refused_with_the_figures():
     with pytest.raises(
         ReelmillError, match=r"ears needs 8.6 GiB and eyes needs 10.2 GiB, but 12.0"
     ):
-        split_card([SPEECH, VISION], free=12 * GIB, total=24 * GIB, share=0.9)
+        split_gpu([SPEECH, VISION], free=12 * GIB, total=24 * GIB, share=0.9)

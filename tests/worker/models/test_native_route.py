@@ -8,7 +8,7 @@ import transformers
 
 from reelmill.kernels.penalties import penalise
 from reelmill.tasks.spec import Sampling
-from reelmill.worker.engines.protocol import Prompt, Request
+from reelmill.worker.engines.protocol import Request
 from reelmill.worker.engines.sampling import penalties_of
 from tests import random_models
 from tests.in_process import ENGINES, assert_greedy, loaded
@@ -41,10 +41,14 @@ def test_greedy_tokens_under_the_rules_equal_transformers(whisper, folder):
         False
     )
     head = [START, GERMAN, TRANSCRIBE]
+    cases = [
+        (head, speech(), Sampling()),
+        ([PREVIOUS, 300, 301, *head], speech()[:20000], Sampling()),
+        ([START], speech()[9000:], Sampling(no_repeat_ngram=1)),
+    ]
     requests = [
-        Request(Prompt(head, audio=speech()), Sampling(), 20),
-        Request(Prompt([PREVIOUS, 300, 301, *head], audio=speech()[:20000]), Sampling(), 20),
-        Request(Prompt([START], audio=speech()[9000:]), Sampling(no_repeat_ngram=1), 20),
+        Request(whisper.run(whisper.model.prompt(ids, sound)), sampling, 20)
+        for ids, sound, sampling in cases
     ]
     completions = whisper.run(*map(whisper.model.engine.generate, requests))
     assert completions[2].ids[0] in (ENGLISH, GERMAN)
@@ -53,11 +57,11 @@ def test_greedy_tokens_under_the_rules_equal_transformers(whisper, folder):
     rules = SimpleNamespace(
         no_timestamps_token_id=NO_STAMPS, eos_token_id=END, max_initial_timestamp_index=50
     )
-    for request, done in zip(requests, completions, strict=True):
+    for request, done, (_, sound, _) in zip(requests, completions, cases, strict=True):
         ids = torch.tensor([request.prompt.ids + done.ids])
         begin = ids[0].tolist().index(TRANSCRIBE) + 1
         given = transformers.WhisperFeatureExtractor()(
-            request.prompt.audio, sampling_rate=16000, return_tensors="pt"
+            sound, sampling_rate=16000, return_tensors="pt"
         )
         logits = oracle(given.input_features, decoder_input_ids=ids).logits[0, begin - 1 : -1]
         logits[:, [1, 2, *range(START, NO_STAMPS)]] = -torch.inf

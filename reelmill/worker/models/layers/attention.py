@@ -1,4 +1,4 @@
-"""Attention over sequences of different lengths, packed without padding."""
+"""Attention without a mask: over a batch, or over sequences packed without padding."""
 
 from __future__ import annotations
 
@@ -6,6 +6,20 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+_FASTEST_FIRST = [
+    SDPBackend.CUDNN_ATTENTION,
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.MATH,
+]
+
+
+def fastest_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    """Over `[batch, heads, rows, width]`. cuDNN plans each new shape, so shapes should recur."""
+    with sdpa_kernel(_FASTEST_FIRST, set_priority=True):
+        return F.scaled_dot_product_attention(q, k, v, enable_gqa=q.shape[1] != k.shape[1])
 
 
 def packed_attention(

@@ -1,47 +1,65 @@
-"""CUDA graphs for an encoder whose inputs all have one shape."""
+"""CUDA graphs.
+
+A launch from Python waits for the GIL, which the worker's jobs keep busy. A graph makes hundreds of
+launches into one.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import torch
 
+R = TypeVar("R")
 
-class Graphs:
-    """Records `function` for batches of 1, 2, 4 and so on. Off a GPU it just calls it.
 
-    A launch from Python waits for the interpreter, which the worker's jobs keep busy. A graph
-    makes hundreds of launches into one.
+class GraphPool:
+    """Records graphs that share their working memory, so they must not run at the same time.
+
+    Record the largest first, so that the others fit in its memory.
     """
+
+    def __init__(self, device: torch.device) -> None:
+        self._pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
+
+    def record(self, function: Callable[[], R]) -> Callable[[], R]:
+        """Its result is overwritten by the pool's next graph. Off a GPU, this is `function`."""
+        if self._pool is None:
+            return function
+        function()  # kernels are compiled and chosen on first use
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+            result = function()
+
+        def replay() -> R:
+            graph.replay()
+            return result
+
+        return replay
+
+
+class BatchGraphs:
+    """Records `function`, whose inputs all have one shape, for batches of 1, 2, 4 and so on."""
 
     def __init__(self, function: Callable[[torch.Tensor], torch.Tensor], example: torch.Tensor):
         """`example` is the largest batch, and is kept as the graphs' input."""
-        self._function, self._input = function, example
-        self._recorded: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
-        if example.is_cuda:
-            pool = torch.cuda.graph_pool_handle()
-            for size in self._sizes:  # the largest first, so that the others fit in its memory
-                function(example[:size])  # kernels are compiled and chosen on first use
-                graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
-                    self._recorded[size] = graph, function(example[:size])
-
-    @property
-    def _sizes(self) -> list[int]:
-        return [len(self._input) >> halvings for halvings in range(len(self._input).bit_length())]
+        self._input = example
+        pool = GraphPool(example.device)
+        sizes = [len(example) >> halvings for halvings in range(len(example).bit_length())]
+        self._graphs = {
+            size: pool.record(functools.partial(function, example[:size])) for size in sizes
+        }
 
     def batches(self, count: int) -> Iterator[slice]:
         """Cuts so many inputs into batches of the recorded sizes."""
         start = 0
-        for size in self._sizes:
+        for size in self._graphs:
             while count - start >= size:
                 yield slice(start, start := start + size)
 
     def __call__(self, batch: torch.Tensor) -> torch.Tensor:
         """The next call overwrites what this one gives."""
-        if not self._recorded:
-            return self._function(batch.to(self._input.dtype))
-        graph, output = self._recorded[len(batch)]
         self._input[: len(batch)] = batch
-        graph.replay()
-        return output
+        return self._graphs[len(batch)]()

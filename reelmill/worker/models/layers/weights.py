@@ -27,6 +27,12 @@ class Weights(dict[str, torch.Tensor]):
     ) -> torch.Tensor:
         return add_and_norm(hidden, branch, self[f"{name}.weight"], self[f"{name}.bias"], epsilon)
 
+    def scale(self, name: str, factor: float) -> None:
+        """Multiplies a linear layer's output."""
+        for tensor in self.pair(name):
+            if tensor is not None:
+                tensor.mul_(factor)
+
     def fuse_qkv(self, attention: str) -> None:
         """Replace the three projections with one, named `qkv`."""
         names = [f"{attention}.{letter}_proj" for letter in "qkv"]

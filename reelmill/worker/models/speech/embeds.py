@@ -5,27 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 
 from reelmill.tasks.errors import JobError
 from reelmill.tasks.spec import JobSpec
 from reelmill.worker.batcher import Batcher, BatchItem
-from reelmill.worker.engines.protocol import Engine, Prompt, Request
-from reelmill.worker.media.messages import RATE
-from reelmill.worker.models.adapter import EmbedsAdapter
+from reelmill.worker.engines.protocol import Prompt, Request
+from reelmill.worker.media.messages import RATE, Samples
+from reelmill.worker.models.adapter import EmbedsAdapter, SpeechAdapter
 from reelmill.worker.models.protocol import DecodeOptions, Hypothesis, Phrase, token_budget
 from reelmill.worker.models.speech.waves import Waves
 
 MAX_INSTRUCTION_TOKENS = 1024
 
 
-class EmbedsSpeech(EmbedsAdapter):
-    role = "speech"
+class EmbedsSpeech(EmbedsAdapter, SpeechAdapter):
+    artifacts = frozenset({"raw", "embeddings"})
     longest_window = 8192
     wave_seconds: ClassVar[float] = 0  # see `Waves`; for an encoder that takes much of the card
 
-    def load_encoder(self) -> Callable[[Sequence[np.ndarray]], list[torch.Tensor]]:
+    def load_encoder(self) -> Callable[[Sequence[Samples]], list[torch.Tensor]]:
         """It gives each clip's rows, on the CPU."""
         raise NotImplementedError
 
@@ -43,10 +42,9 @@ class EmbedsSpeech(EmbedsAdapter):
         message = f"{self.name} finds the language by itself: leave `language` out."
         raise JobError("unsupported_option", message)
 
-    def start(self, engine: Engine) -> None:
-        super().start(engine)
+    def start(self) -> None:
         self.encoder: Any = self.load_encoder()
-        self._batcher: Batcher[np.ndarray, torch.Tensor] = Batcher(
+        self._batcher: Batcher[Samples, torch.Tensor] = Batcher(
             "speech", self._encode, self.hardware.speech_batch
         )
         self._waves = Waves(self.wave_seconds if self.hardware.device == "cuda" else 0)
@@ -67,10 +65,7 @@ class EmbedsSpeech(EmbedsAdapter):
             return None
         return self.language_code(spec.language)
 
-    async def detect_language(self, samples: np.ndarray) -> str | None:
-        return None
-
-    async def transcribe(self, samples: np.ndarray, options: DecodeOptions) -> Hypothesis:
+    async def transcribe(self, samples: Samples, options: DecodeOptions) -> Hypothesis:
         seconds = len(samples) / RATE
         with options.timing("encode"):
             rows = await self._waves.join(self._batcher.submit(samples), seconds)
@@ -79,13 +74,17 @@ class EmbedsSpeech(EmbedsAdapter):
         )
         budget = min(token_budget(options.sampling, seconds), self.window - len(prompt.ids))
         with options.timing("generate"):
-            done = await self.engine.generate(
+            completion = await self.engine.generate(
                 Request(prompt, options.sampling, budget, keep_raw=options.keep_raw)
             )
-        text, language = self.read(done.ids, options.language)
+        text, language = self.read(completion.ids, options.language)
         phrases = [Phrase(0, seconds, text)] if text else []
-        return Hypothesis(phrases, language, done.cut_off, len(done.ids), done.raw, rows)
+        return Hypothesis(
+            phrases, language, completion.cut_off, len(completion.ids), completion.raw, rows
+        )
 
-    def _encode(self, entries: list[BatchItem[np.ndarray]]) -> None:
-        for entry, rows in zip(entries, self.encoder([t.item for t in entries]), strict=True):
+    def _encode(self, entries: list[BatchItem[Samples]]) -> None:
+        for entry, rows in zip(
+            entries, self.encoder([entry.item for entry in entries]), strict=True
+        ):
             entry.resolve(rows)

@@ -9,27 +9,22 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.activations import ACT2FN
 
 from reelmill.kernels.rotary import rotate
 from reelmill.worker.engines.protocol import Prompt
+from reelmill.worker.media.messages import Samples
 from reelmill.worker.models.decoder_cache import DecoderKeys
-from reelmill.worker.models.layers.graphs import Graphs
+from reelmill.worker.models.layers.attention import fastest_attention
+from reelmill.worker.models.layers.graphs import BatchGraphs
 from reelmill.worker.models.layers.log_mel import HOP, LogMel
-from reelmill.worker.models.layers.transfer import to_host
 from reelmill.worker.models.layers.weights import Weights
 from reelmill.worker.models.speech.embeds import EmbedsSpeech
+from reelmill.worker.transfer import to_host
 
 INSTRUCTION = "Please transcribe this audio into text"
 MERGED = 4  # encoder positions that make one row of the prompt
 CLIPS_AT_ONCE = 8
-_ATTENTION = [
-    SDPBackend.CUDNN_ATTENTION,
-    SDPBackend.FLASH_ATTENTION,
-    SDPBackend.EFFICIENT_ATTENTION,
-    SDPBackend.MATH,
-]
 
 
 def rows_of(samples: int) -> int:
@@ -61,9 +56,9 @@ class GlmAudioEncoder:
         self._cos, self._sin = angles.cos(), angles.sin()
         silence = self.features([np.zeros(HOP, np.float32)] * CLIPS_AT_ONCE)
         with torch.inference_mode():
-            self._graphs = Graphs(self.tower, silence.to(tower["conv1.weight"].dtype))
+            self._graphs = BatchGraphs(self.tower, silence.to(tower["conv1.weight"].dtype))
 
-    def __call__(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
+    def __call__(self, clips: Sequence[Samples]) -> list[torch.Tensor]:
         """Each clip's rows, on the CPU. One batch is staged while the one before it runs."""
         projector, counts, real = self._projector, [rows_of(len(clip)) for clip in clips], []
         for batch in self._graphs.batches(len(clips)):
@@ -95,8 +90,7 @@ class GlmAudioEncoder:
         heads = self._tower.linear(f"{name}.qkv", normed).unflatten(-1, (-1, self._head))
         rotate(heads[:, :, : queries + keys], self._cos, self._sin)
         q, k, v = heads.transpose(1, 2).split([queries, keys, keys], dim=1)
-        with sdpa_kernel(_ATTENTION, set_priority=True):
-            attended = F.scaled_dot_product_attention(q, k, v, enable_gqa=queries != keys)
+        attended = fastest_attention(q, k, v)
         return self._tower.linear(f"{name}.o_proj", attended.transpose(1, 2).flatten(2))
 
 

@@ -1,29 +1,28 @@
-"""Any other speech model that vLLM serves, on the native route. vLLM words its prompt."""
+"""Any other speech model that vLLM serves, on the native route. vLLM builds its prompt."""
 
 from __future__ import annotations
 
+import asyncio
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from reelmill.tasks.errors import JobError
 from reelmill.tasks.spec import JobSpec
 from reelmill.worker.engines.gpu_split import ENCODER_WORKING_BYTES, Footprint
-from reelmill.worker.engines.protocol import Engine, Generator, Prompt, Request, Speech
-from reelmill.worker.media.messages import RATE
-from reelmill.worker.models.adapter import Adapter
+from reelmill.worker.engines.protocol import Generator, Prompt, Request, Speech
+from reelmill.worker.media.messages import RATE, Samples
+from reelmill.worker.models.adapter import SpeechAdapter
 from reelmill.worker.models.protocol import (
     DecodeOptions,
     Hypothesis,
     Phrase,
-    primary_language,
+    given_language,
     token_budget,
 )
+from reelmill.worker.transfer import to_numpy
 
 
-class NativeSpeech(Adapter):
-    role = "speech"
+class NativeSpeech(SpeechAdapter):
     needs_vllm = True
     longest_window = 4096
 
@@ -35,32 +34,31 @@ class NativeSpeech(Adapter):
         stops = self.read_stop_ids()
         return Generator(self.checkpoint.folder, self.engine_window, stops, native=Speech())
 
-    def start(self, engine: Engine) -> None:
-        super().start(engine)
-        self._wording: Any = engine.transcription  # type: ignore[attr-defined]
+    def start(self) -> None:
+        self._transcription: Any = self.engine.transcription  # type: ignore[attr-defined]
 
     def check(self, spec: JobSpec) -> str | None:
         if spec.hints or (spec.prompt and spec.resolved_task == "transcribe"):
             message = f"{self.name} may ignore `hints` and a prompt, so they are refused."
             raise JobError("unsupported_option", message)
-        if spec.language is None or spec.language.lower() == "auto":
+        if (code := given_language(spec)) is None:
             return None
-        code = primary_language(spec.language)
-        if code not in self._wording.languages:
+        if code not in self._transcription.languages:
             message = f"{self.name} does not know the language {spec.language!r}."
             raise JobError("unsupported_option", message)
         return code
 
-    async def detect_language(self, samples: np.ndarray) -> str | None:
-        return None
-
-    async def transcribe(self, samples: np.ndarray, options: DecodeOptions) -> Hypothesis:
-        prompt, seconds = Prompt([], audio=samples, language=options.language), len(samples) / RATE
+    async def transcribe(self, samples: Samples, options: DecodeOptions) -> Hypothesis:
+        audio = await asyncio.to_thread(to_numpy, samples)
+        prompt = Prompt([], audio=audio, language=options.language)
+        seconds = len(samples) / RATE
         budget = token_budget(options.sampling, seconds)
         with options.timing("generate"):
-            done = await self.engine.generate(
+            completion = await self.engine.generate(
                 Request(prompt, options.sampling, budget, keep_raw=options.keep_raw)
             )
-        text = self._wording.words(self.vocabulary.decode(done.ids)).strip()
+        text = self._transcription.words(self.vocabulary.decode(completion.ids)).strip()
         phrases = [Phrase(0, seconds, text)] if text else []
-        return Hypothesis(phrases, options.language, done.cut_off, len(done.ids), done.raw)
+        return Hypothesis(
+            phrases, options.language, completion.cut_off, len(completion.ids), completion.raw
+        )

@@ -17,14 +17,15 @@ from transformers.models.qwen3_asr.processing_qwen3_asr import LANGUAGE_CODE_TO_
 from reelmill.tasks.errors import JobError
 from reelmill.tasks.spec import Sampling
 from reelmill.worker.engines.protocol import Prompt
+from reelmill.worker.media.messages import Samples
 from reelmill.worker.models.decoder_cache import DecoderKeys
 from reelmill.worker.models.layers.attention import packed_attention
 from reelmill.worker.models.layers.log_mel import HOP, LogMel
-from reelmill.worker.models.layers.transfer import to_host
 from reelmill.worker.models.layers.weights import Weights
 from reelmill.worker.models.protocol import DecodeOptions, primary_language
 from reelmill.worker.models.speech.embeds import EmbedsSpeech
 from reelmill.worker.models.vocabulary import Piece
+from reelmill.worker.transfer import to_host
 
 SHORTEST = 8000  # samples; the model was trained on clips padded to this
 CHUNKS_AT_ONCE = 192  # through the convolutions, each of which takes 3 MiB
@@ -51,7 +52,7 @@ class Qwen3AudioEncoder:
         angles = torch.arange(self._chunk_rows)[:, None] * speeds
         self._positions = torch.cat([angles.sin(), angles.cos()], 1).to(out)
 
-    def __call__(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
+    def __call__(self, clips: Sequence[Samples]) -> list[torch.Tensor]:
         weights, device = self._weights, self._positions.device
         clips = [np.pad(c, (0, SHORTEST - len(c))) if len(c) < SHORTEST else c for c in clips]
         features = self.features.unpadded(clips, self._chunk).to(self._positions.dtype)
@@ -125,7 +126,7 @@ class Qwen3Asr(EmbedsSpeech):
             raise JobError("unsupported_option", message)
         return code
 
-    async def detect_language(self, samples: np.ndarray) -> str | None:
+    async def detect_language(self, samples: Samples) -> str | None:
         options = DecodeOptions(None, (), None, Sampling(max_tokens=8), False, _untimed)
         return (await self.transcribe(samples, options)).language
 

@@ -12,13 +12,12 @@ import torch
 from reelmill.kernels import evs
 from reelmill.tasks.spec import JobSpec
 from reelmill.worker.batcher import Batcher, BatchItem, check_wanted
-from reelmill.worker.engines.protocol import Engine
 from reelmill.worker.models.adapter import EmbedsAdapter
-from reelmill.worker.models.layers.transfer import to_host
 from reelmill.worker.models.protocol import EncodedFrames, PruningOptions
 from reelmill.worker.models.vision import pixel_change
 from reelmill.worker.models.vision.base import Vision
 from reelmill.worker.models.vision.cell_tower import CellTower, work_of
+from reelmill.worker.transfer import to_host
 
 STAGED_SPANS = 8  # on the device at once
 
@@ -40,8 +39,7 @@ class EmbedsVision(Vision, EmbedsAdapter):
         """From the tower's rows to the decoder's."""
         raise NotImplementedError
 
-    def start(self, engine: Engine) -> None:
-        super().start(engine)
+    def start(self) -> None:
         self.tower = self.load_tower()
         self._batcher: Batcher[StagedSpan, EncodedFrames] = Batcher(
             "vision", self._encode, self.hardware.frame_batch, lambda span: span.work

@@ -18,7 +18,7 @@ from reelmill.tasks.errors import JobError
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import JobSpec
 from reelmill.worker.engines.gpu_split import GIB, Footprint
-from reelmill.worker.engines.protocol import Clip, Engine, Generator, Prompt, Video
+from reelmill.worker.engines.protocol import Clip, Generator, Prompt, Video
 from reelmill.worker.hardware import Hardware
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
 from reelmill.worker.models.protocol import EncodedFrames, Frame, PruningOptions
@@ -60,14 +60,13 @@ class NativeVideo(Vision):
         video = Video(MOST_FRAMES, self.side, self._rate, self.options)
         return Generator(self.checkpoint.folder, self.engine_window, self.stop_ids, native=video)
 
-    def start(self, engine: Engine) -> None:
+    def start(self) -> None:
         """Measures what frames cost in a prompt, which also shows that the model takes video."""
-        super().start(engine)
         blank = torch.zeros(1, self.side**2 * 3, dtype=torch.uint8)
         frames = [Frame(LATE + number, blank) for number in range(64)]
         prompts = [self.prompt(frames[:count], 1, "") for count in (0, 1, 32, 64)]
         try:
-            bare, one, some, more = map(engine.measure, prompts)
+            bare, one, some, more = map(self.engine.measure, prompts)
         except Exception as error:
             raise ModelError(f"{self.name} does not take a video: {error}") from None
         self.window = self.engine_window - (one - bare)  # the first frame is never pruned

@@ -46,7 +46,6 @@ class Answerer:
 
     def check(self, spec: JobSpec) -> None:
         self._models.vision_model(spec)
-        self._resources.transcriber.check_question(spec)
 
     async def run(self, attempt: Attempt) -> None:
         model = self._models.vision_model(attempt.spec)

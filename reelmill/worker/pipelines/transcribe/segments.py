@@ -18,18 +18,18 @@ from reelmill.tasks.result import Segment
 from reelmill.worker.media.messages import STEP_SECONDS, SpeechWindow
 from reelmill.worker.media.pauses import pauses
 from reelmill.worker.models.protocol import Phrase
+from reelmill.worker.pipelines.transcribe.coverage import UNCOVERED_SECONDS
 
 LONG_SECONDS = 9.0  # a longer sentence is cut at a pause
 LONGEST_SECONDS = 15.0  # and one longer still, even without
 LONG_PAUSE_SECONDS = 2.0  # no segment spans such a pause
-LEFT_OUT_SECONDS = 1.5  # so much speech outside all phrases was skipped by the model
 SENTENCE, CLAUSE, STAMP = 3.0, 1.0, 1.0  # what a break in the text is worth
 
 _BREAK = re.compile(r"\s+|(?<=[\u3000-\u9fff\uff01-\uff1f])(?=[\u3040-\u9fff])")
-_SENTENCE_END = re.compile(
+SENTENCE_END = re.compile(
     r"(?:(?<!\bMr)(?<!\bMrs)(?<!\bMs)(?<!\bDr)(?<!\bSt)(?<!\b[A-Z])\.|[!?。！？।؟])[\"'”’»)]*$"
 )
-_CLAUSE_END = re.compile(r"[,;:、，；：—][\"'”’»)]*$")
+CLAUSE_END = re.compile(r"[,;:、，；：—][\"'”’»)]*$")
 
 
 class _Place(NamedTuple):
@@ -40,15 +40,17 @@ class _Place(NamedTuple):
     resume: int  # the step at which the speech after it begins
 
 
-def segments_of(phrases: Sequence[Phrase], window: SpeechWindow) -> list[Segment]:
+def segments_of_phrases(phrases: Sequence[Phrase], window: SpeechWindow) -> list[Segment]:
     """Speech that lies between two phrases is not theirs, so each side is cut up on its own."""
     phrases = [phrase for phrase in phrases if phrase.text.strip()]
     for at, (one, next_one) in enumerate(itertools.pairwise(phrases), 1):
         between = window.voiced[
             round(one.end / STEP_SECONDS) : round(next_one.start / STEP_SECONDS)
         ]
-        if between.sum() * STEP_SECONDS >= LEFT_OUT_SECONDS:
-            return segments_of(phrases[:at], window) + segments_of(phrases[at:], window)
+        if between.sum() * STEP_SECONDS >= UNCOVERED_SECONDS:
+            return segments_of_phrases(phrases[:at], window) + segments_of_phrases(
+                phrases[at:], window
+            )
     if not phrases:
         return []
     cutter = _Cutter(phrases, window)
@@ -124,7 +126,7 @@ class _Cutter:
 
         return _Place(
             offset,
-            *(outermost if distance(outermost) < LEFT_OUT_SECONDS else min(edges, key=distance)),
+            *(outermost if distance(outermost) < UNCOVERED_SECONDS else min(edges, key=distance)),
         )
 
     def _best_cut(self, before: _Place, after: _Place) -> _Place | None:
@@ -170,6 +172,6 @@ class _Cutter:
     def _worth(self, offset: int) -> float:
         ending = self.text[max(offset - 8, 0) : offset].rstrip()
         worth = (
-            SENTENCE if _SENTENCE_END.search(ending) else CLAUSE * bool(_CLAUSE_END.search(ending))
+            SENTENCE if SENTENCE_END.search(ending) else CLAUSE * bool(CLAUSE_END.search(ending))
         )
         return worth + STAMP * (offset in self._ties)

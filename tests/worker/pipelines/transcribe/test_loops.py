@@ -1,7 +1,7 @@
 import pytest
 
 from reelmill.worker.models.protocol import Hypothesis, Phrase
-from reelmill.worker.pipelines.transcribe.retries import _REPEATS, _loops
+from reelmill.worker.pipelines.transcribe.language_model_faults import _REPEATS, is_looping
 
 
 @pytest.mark.parametrize("period", [1, 2, 5, 9, 10, 11, 150])
@@ -10,6 +10,6 @@ def test_the_quick_look_for_loops_agrees_with_the_search(period):
     for times in (1, 3, 4, 5, 8, 20, 39, 40):
         text = f"Before. {unit * times} After."
         expected = any(len(found[0]) >= 40 for found in _REPEATS.finditer(text))
-        assert _loops(Hypothesis([Phrase(0, 30, text)], None, True, 1), None) == expected
+        assert is_looping(Hypothesis([Phrase(0, 30, text)], None, True, 1), None) == expected
         answers.add(expected)
     assert answers == {False, True}

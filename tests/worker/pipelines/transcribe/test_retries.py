@@ -9,8 +9,8 @@ import pytest
 
 from reelmill.tasks.spec import Sampling
 from reelmill.worker.models.protocol import DecodeOptions, Hypothesis, Phrase
-from reelmill.worker.pipelines.transcribe.retries import transcribe_window
-from reelmill.worker.pipelines.transcribe.segments import joined, segments_of
+from reelmill.worker.pipelines.transcribe.retries import transcribe_with_retries
+from reelmill.worker.pipelines.transcribe.segments import joined, segments_of_phrases
 from tests.recordings import RATE, silence, speech, write_sound
 from tests.worker.media.reading import read
 
@@ -31,6 +31,9 @@ def transcribe(window, script, hints=(), **sampling):
     calls = []
 
     class Model:
+        name = "scripted"
+        has_language_model = True
+
         async def transcribe(self, samples, options):
             calls.append((len(samples) / RATE, options))
             said, cut_off = script(*calls[-1])
@@ -38,10 +41,10 @@ def transcribe(window, script, hints=(), **sampling):
             return Hypothesis(phrases, "en", cut_off, 1)
 
     options = DecodeOptions("en", hints, None, Sampling(**sampling), False, contextlib.nullcontext)
-    return asyncio.run(transcribe_window(Model(), window, options)), calls
+    return asyncio.run(transcribe_with_retries(Model(), window, options)), calls
 
 
-def test_a_loop_is_heard_again_under_penalties(window):
+def test_a_loop_is_retried_under_penalties(window):
     window_transcript, calls = transcribe(
         window,
         lambda _, options: (
@@ -66,7 +69,7 @@ def test_a_speaker_may_repeat_themselves(window):
     assert (joined(window_transcript.segments).count("not that"), len(calls)) == (5, 1)
 
 
-def test_a_window_that_hits_the_token_limit_is_heard_in_halves(window):
+def test_a_window_that_hits_the_token_limit_is_retried_in_halves(window):
     window_transcript, calls = transcribe(window, lambda seconds, _: ("Part.", seconds > 8))
     assert calls[1][0] + calls[2][0] == pytest.approx(window.seconds)
     assert (
@@ -91,7 +94,7 @@ def test_a_jobs_own_token_limit_stands_and_is_reported(window):
 
 
 @pytest.mark.parametrize("last", [[], [Phrase(6.2, 10, " So.")]], ids=["skipped", "passed over"])
-def test_speech_that_the_model_left_out_is_heard_on_its_own(window, last):
+def test_speech_that_the_model_left_out_is_retried_on_its_own(window, last):
     early = [Phrase(0, 3.2, SENTENCES[0]), Phrase(3.2, 6.2, SENTENCES[1]), *last]
     window_transcript, _ = transcribe(
         window, lambda seconds, _: (early if seconds > 8 else SENTENCES[2], False)
@@ -115,7 +118,7 @@ def test_hints_are_not_echoed_but_a_hinted_word_may_be_said(window, unhinted, ex
 def test_text_without_times_is_cut_at_the_true_pauses(tmp_path):
     sound = np.concatenate([speech(), silence(100), speech()])
     (window,), _ = read("speech", write_sound(tmp_path / "a.wav", sound))
-    segments = segments_of([Phrase(0, window.seconds, "".join(SENTENCES * 2))], window)
+    segments = segments_of_phrases([Phrase(0, window.seconds, "".join(SENTENCES * 2))], window)
     assert [segment.text for segment in segments] == [text.strip() for text in SENTENCES * 2]
     for before, after in itertools.pairwise(segments):
         between = sound[round((before.end + 0.1) * RATE) : round((after.start - 0.1) * RATE)]
@@ -125,7 +128,7 @@ def test_text_without_times_is_cut_at_the_true_pauses(tmp_path):
 @pytest.mark.parametrize("text", ["word " * 90, "会議は明日です。" * 12, "x" * 300, "."])
 def test_any_text_is_kept_whole_in_ordered_segments(tmp_path, text):
     (window,), _ = read("speech", write_sound(tmp_path / "a.wav", np.tile(speech(), 2)))
-    segments = segments_of([Phrase(0, window.seconds, text)], window)
+    segments = segments_of_phrases([Phrase(0, window.seconds, text)], window)
     assert joined(segments) == text.strip()
     times = [time for segment in segments for time in (segment.start, segment.end)]
     assert times == sorted(times) and times[-1] <= window.seconds

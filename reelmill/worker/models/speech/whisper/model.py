@@ -2,47 +2,57 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
+import torch
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from reelmill.tasks.errors import JobError
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import JobSpec, Sampling
+from reelmill.worker.batcher import Batcher, BatchItem
 from reelmill.worker.engines.gpu_split import Footprint
 from reelmill.worker.engines.protocol import Generator, Prompt, Request
 from reelmill.worker.engines.timestamp_rules import TimestampRules
 from reelmill.worker.hardware import Hardware
-from reelmill.worker.media.messages import RATE
-from reelmill.worker.models.adapter import Adapter
+from reelmill.worker.media.messages import RATE, Samples
+from reelmill.worker.models.adapter import SpeechAdapter
 from reelmill.worker.models.checkpoint import Checkpoint
+from reelmill.worker.models.layers.log_mel import LogMel
 from reelmill.worker.models.preparing import prepared
 from reelmill.worker.models.protocol import (
     DecodeOptions,
     Hypothesis,
     Phrase,
-    primary_language,
+    given_language,
     token_budget,
 )
+from reelmill.worker.models.speech.whisper.encoder import graphed_encoder
+from reelmill.worker.transfer import to_host, to_numpy
 
 STAMP_SECONDS = 0.02
+FEATURE_BATCH_INTERVAL = 0.02  # seconds; each batch takes the GPU from the engine for a moment
 
 
-class Whisper(Adapter):
-    role = "speech"
+def language_tokens(checkpoint: Checkpoint) -> dict[str, int]:
+    """By language code. Empty for an English-only model."""
+    tokens = checkpoint.json("generation_config.json").get("lang_to_id", {})
+    return {tag.strip("<|>"): token for tag, token in tokens.items()}
 
+
+class Whisper(SpeechAdapter):
     def __init__(self, checkpoint: Checkpoint, hardware: Hardware, settings: Settings) -> None:
         super().__init__(checkpoint, hardware, settings)
-        generation, control = checkpoint.json("generation_config.json"), self.vocabulary.control
+        generation = checkpoint.json("generation_config.json")
+        control = self.vocabulary.control
+        self._in_vllm = settings.engine == "vllm"
         self._in_int8 = settings.engine == "ctranslate2"
         self.revision += "-int8" * self._in_int8
         self._window = self.config.max_target_positions
-        self._languages = {
-            tag.strip("<|>"): id for tag, id in generation.get("lang_to_id", {}).items()
-        }
+        self._languages = language_tokens(checkpoint)
         self._codes = {id: code for code, id in self._languages.items()}
         self._rules = TimestampRules(
             end=control("<|endoftext|>"),
@@ -54,19 +64,41 @@ class Whisper(Adapter):
         )
 
     def footprint(self) -> Footprint:
-        config, size = self.config, self.dtype.itemsize
+        config = self.config
+        size = self.dtype.itemsize
         positions = config.max_source_positions + self._window
         cache = 2 * config.decoder_layers * config.d_model * positions * size
         return Footprint(self.name, 0, self.checkpoint.loaded_bytes(size, ""), cache, 256)
 
     def generator(self, cache: Path) -> Generator:
-        folder, converted = self.checkpoint.folder, None
+        folder = self.checkpoint.folder
+        converted = None
         if self._in_int8:
             from reelmill.worker.engines.ctranslate2_engine import convert
 
             target = cache / f"ctranslate2-1-{self.checkpoint.revision}"
             converted = prepared(target, lambda draft: convert(folder, draft))
-        return Generator(folder, self._window, (self._rules.end,), self._rules, converted=converted)
+        encoder = None if self.checkpoint.quantisation else graphed_encoder
+        stops = (self._rules.end,)
+        return Generator(
+            folder, self._window, stops, self._rules, converted=converted, encoder=encoder
+        )
+
+    def start(self) -> None:
+        """The other engines compute the features themselves."""
+        if self._in_vllm:
+            self._log_mel = LogMel(self.config.num_mel_bins, self.hardware.device)
+            self._features: Batcher[Samples, torch.Tensor] = Batcher(
+                "features",
+                self._compute_features,
+                self.hardware.speech_batch,
+                interval=FEATURE_BATCH_INTERVAL,
+            )
+
+    async def close(self) -> None:
+        if self._in_vllm:
+            await self._features.close()
+        await super().close()
 
     def check(self, spec: JobSpec) -> str | None:
         context = self._context(
@@ -77,20 +109,19 @@ class Whisper(Adapter):
                 f"The prompt and hints take {len(context)} tokens; {self.name} allows {limit}."
             )
             raise JobError("unsupported_option", message)
-        if spec.language is None or spec.language.lower() == "auto":
+        if (given := given_language(spec)) is None:
             return None if self._languages else "en"
-        given = primary_language(spec.language)
         if (code := TO_LANGUAGE_CODE.get(given, given)) not in (self._languages or ["en"]):
             raise JobError(
                 "unsupported_option", f"{self.name} does not know the language {spec.language!r}."
             )
         return str(code)
 
-    async def detect_language(self, samples: np.ndarray) -> str | None:
-        prompt = Prompt([self._rules.start], audio=samples)
+    async def detect_language(self, samples: Samples) -> str | None:
+        prompt = await self.prompt([self._rules.start], samples)
         return self._codes[(await self.engine.generate(Request(prompt, Sampling(), 1))).ids[0]]
 
-    async def transcribe(self, samples: np.ndarray, options: DecodeOptions) -> Hypothesis:
+    async def transcribe(self, samples: Samples, options: DecodeOptions) -> Hypothesis:
         """With no language given, the model names it first, in the same pass."""
         language = options.language
         if language is None and (
@@ -102,18 +133,34 @@ class Whisper(Adapter):
             ids += [self._languages[language], self._rules.task]
         seconds = len(samples) / RATE
         budget = token_budget(options.sampling, seconds) + 2 * (not language)
+        with options.timing("encode"):
+            prompt = await self.prompt(ids, samples)
         request = Request(
-            Prompt(ids, audio=samples),
+            prompt,
             options.sampling,
             min(budget, self._window - len(ids)),
             keep_raw=options.keep_raw,
         )
         with options.timing("generate"):
-            done = await self.engine.generate(request)
-        language = language or self._codes[done.ids[0]]
+            completion = await self.engine.generate(request)
+        language = language or self._codes[completion.ids[0]]
         return Hypothesis(
-            list(self._phrases(done.ids, seconds)), language, done.cut_off, len(done.ids), done.raw
+            list(self._phrases(completion.ids, seconds)),
+            language,
+            completion.cut_off,
+            len(completion.ids),
+            completion.raw,
         )
+
+    async def prompt(self, ids: list[int], samples: Samples) -> Prompt:
+        if self._in_vllm:
+            return Prompt(ids, features=await self._features.submit(samples))
+        return Prompt(ids, audio=await asyncio.to_thread(to_numpy, samples))
+
+    def _compute_features(self, entries: list[BatchItem[Samples]]) -> None:
+        features = self._log_mel([entry.item for entry in entries]).to(self.dtype)
+        for entry, clip_features in zip(entries, to_host(features), strict=True):
+            entry.resolve(clip_features.clone())  # a view would hold the batch's pinned memory
 
     def _context(self, instruction: str | None, hints: tuple[str, ...]) -> list[int]:
         """Whisper takes no instruction, but it does take text that came before."""
@@ -126,7 +173,9 @@ class Whisper(Adapter):
 
     def _phrases(self, ids: list[int], seconds: float) -> Iterator[Phrase]:
         """The model's stamps may run past the clip, so they are clamped to it."""
-        first, start, text = self._rules.first_stamp, 0.0, ""
+        first = self._rules.first_stamp
+        start = 0.0
+        text = ""
         for is_stamp, run in itertools.groupby(ids, lambda token: token >= first):
             if not is_stamp:
                 text = self.vocabulary.decode([token for token in run if token < self._rules.end])
@@ -134,6 +183,7 @@ class Whisper(Adapter):
             times = [min((token - first) * STAMP_SECONDS, seconds) for token in run]
             if text.strip():
                 yield Phrase(start, times[0], text)
-            start, text = times[-1], ""
+            start = times[-1]
+            text = ""
         if text.strip():
             yield Phrase(start, seconds, text)

@@ -1,0 +1,130 @@
+"""A decoder process. It serves one request at a time, so a bad file fails only its own job.
+
+Requests come on standard input. Each reply is put in the shared buffer, and its number of frames
+sent on standard output; the worker answers with one byte once the buffer may be overwritten. A
+number of 0 is a heartbeat.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import gc
+import mmap
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import av
+
+from reelmill import codec
+from reelmill.tasks.errors import JobError
+from reelmill.worker.media import container, cpu_front_end, frames, sound, text
+from reelmill.worker.media.messages import Contents, DecodeFailure, DecodeRequest, End
+from reelmill.worker.media.shared_buffer import LENGTH, write_reply
+
+MEMORY_CAP = 4 << 30
+HEARTBEAT_SECONDS = 0.25
+
+
+def read(request: DecodeRequest, heartbeat: Callable[[], None] = lambda: None) -> Iterator[Any]:
+    """The replies that `DecodeRequest` lists."""
+    if request.what == "text":
+        yield from text.read_text(request)
+    elif request.what == "contents" and text.is_text(request.path):
+        yield from (Contents(text=True), End(None))
+    else:
+        with container.opened(request, heartbeat) as media:
+            yield from _read_media(media)
+
+
+def _read_media(media: container.Media) -> Iterator[Any]:
+    match media.request.what:
+        case "speech":
+            yield from cpu_front_end.read_speech(media)
+        case "sound":
+            for chunk in sound.read_chunks(media):  # the codec would copy the channels into one
+                yield dataclasses.replace(chunk, samples=list(chunk.samples))
+            yield media.report()
+        case "parts":
+            yield from (sound.useful_parts(media), End(None))
+        case "frames":
+            yield from frames.read_frames(media)
+        case "count":
+            yield from (frames.count_frames(media), End(None))
+        case "contents":
+            has_sound = media.sound() is not None
+            has_picture = media.picture() is not None
+            yield Contents(has_sound, has_picture, media.still, seconds=media.claimed)
+            yield End(None)
+
+
+def replies(request: DecodeRequest, heartbeat: Callable[[], None]) -> Iterator[Any]:
+    """As `read`, but an error becomes the last reply."""
+    try:
+        yield from read(request, heartbeat)
+    except Exception as error:
+        yield _failure(error)
+
+
+def _failure(error: Exception) -> DecodeFailure:
+    if isinstance(error, JobError):
+        return DecodeFailure(error.code, error.message)
+    if container.is_out_of_resources(error):
+        message = f"Decoding needs more than the limit of {MEMORY_CAP >> 30} GiB."
+        return DecodeFailure("too_large", message, hit_process_limit=True)
+    if isinstance(error, FileNotFoundError):
+        return DecodeFailure("not_found", "The file has gone.")
+    *_, (raising_frame, _) = traceback.walk_tb(error.__traceback__)
+    library = raising_frame.f_globals.get("__name__", "").partition(".")[0]
+    if isinstance(error, av.FFmpegError | OSError) or library in ("av", "PIL"):
+        reason = getattr(error, "strerror", None) or error
+        return DecodeFailure("unreadable_media", f"The file cannot be decoded: {reason}.")
+    traceback.print_exception(error)
+    message = f"The decoder failed with {type(error).__name__}; see the worker's log."
+    return DecodeFailure("internal_error", message)
+
+
+def serve(buffer_descriptor: int, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.nice(5)  # the threads that feed the GPU come first
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    buffer = mmap.mmap(buffer_descriptor, 0)
+    requests = sys.stdin.buffer
+    to_worker = os.dup(1)
+    os.dup2(2, 1)  # a library's stray print must not reach the worker
+    gc.freeze()  # so that the collection after each file skips the modules
+    os.write(to_worker, b"\0")  # started
+    next_heartbeat = 0.0
+
+    def heartbeat() -> None:
+        nonlocal next_heartbeat
+        if (now := time.monotonic()) > next_heartbeat:
+            next_heartbeat = now + HEARTBEAT_SECONDS
+            os.write(to_worker, LENGTH.pack(0))
+
+    def answer(request: DecodeRequest) -> None:
+        for number, reply in enumerate(replies(request, heartbeat)):
+            if number:  # each reply is made while the worker reads the one before
+                requests.read(1)
+            os.write(to_worker, LENGTH.pack(write_reply(buffer, reply)))
+
+    while header := requests.read(LENGTH.size):
+        answer(codec.decode(requests.read(LENGTH.unpack(header)[0])))
+        # PyAV's filter graphs are reference cycles, and each holds a thread for every core.
+        gc.collect()
+        requests.read(1)
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os._exit(1)

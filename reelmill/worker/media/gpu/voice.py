@@ -1,0 +1,158 @@
+"""Mixing, levelling and voice detection on the device, for the sound of many jobs at once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from reelmill.kernels.lstm import recur
+from reelmill.worker.media.messages import STEP
+from reelmill.worker.media.silero import CONTEXT, WIDTH, Silero
+from reelmill.worker.media.timeline import BLOCK, BLOCK_STEPS
+from reelmill.worker.media.voice import SILENCE
+from reelmill.worker.transfer import to_device, to_host
+
+# What a channel carries from one excerpt to the next, as the columns of one array.
+_STATE = 2 * WIDTH, CONTEXT, 1  # the LSTM's state, the last samples, and the level
+
+
+class Excerpt(NamedTuple):
+    """A job's next sound: whole blocks, unless it is the last."""
+
+    samples: torch.Tensor  # [channels, samples] at 16 kHz
+    split: bool
+    state: np.ndarray | None  # from the analysis of the excerpt before
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.samples.shape[1] // BLOCK)
+
+
+class Analysis(NamedTuple):
+    """One row for the mix, or one for each channel."""
+
+    samples: torch.Tensor  # [rows, samples]
+    measured: np.ndarray  # [rows, steps, 3], as `WindowCutter` takes it
+    state: np.ndarray
+
+
+class VoiceAnalyser:
+    def __init__(self, device: torch.device) -> None:
+        silero = Silero()
+        self._device = device
+        upload = functools.partial(to_device, device=device)
+        # The spectrum is linear in the samples, so it is one product too.
+        spectrum = silero.spectrum(np.eye(CONTEXT + STEP)).astype(np.complex64)
+        self._spectrum = upload(spectrum.view(np.float32))
+        self._layers = [(upload(matrix), upload(bias)) for matrix, bias in silero.layers]
+        self._lstm_input = upload(silero.lstm_input)
+        self._lstm_bias = upload(silero.lstm_bias)
+        self._lstm_recurrent = upload(silero.lstm_recurrent)
+        self._head = upload(silero.head[0]), upload(silero.head[1])
+
+    def __call__(self, excerpts: Sequence[Excerpt]) -> list[Analysis]:
+        """All excerpts have the same number of channels, and the same `split`."""
+        blocks = _as_blocks(excerpts)
+        rows = blocks if excerpts[0].split else _mixed(blocks)
+        edges = np.cumsum([0, *(excerpt.blocks for excerpt in excerpts)])
+        blank = np.zeros((len(rows), sum(_STATE)), np.float32)
+        states = np.stack([blank if e.state is None else e.state for e in excerpts], 1)
+        measured, states = self._measure(rows, edges, states)
+        samples = rows.flatten(1)
+        analyses = []
+        for number, excerpt in enumerate(excerpts):
+            first = int(edges[number]) * BLOCK
+            end = first + excerpt.samples.shape[1]
+            steps = measured[:, first // STEP : -(-end // STEP)]
+            analyses.append(Analysis(samples[:, first:end], steps, states[:, number]))
+        return analyses
+
+    def _measure(
+        self, rows: torch.Tensor, edges: np.ndarray, states: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`rows` is `[rows, blocks, BLOCK]`; excerpt n has blocks `edges[n]` to `edges[n + 1]`."""
+        lstm, context, level = to_device(states, self._device).split(_STATE, -1)
+        bounds = to_device(edges, self._device)
+        steps = rows.unflatten(-1, (BLOCK_STEPS, STEP))
+        peaks = torch.linalg.vector_norm(steps, torch.inf, -1)
+        block_peaks = peaks.amax(-1)
+        levels = _levels(block_peaks.amax(0), level[0, :, 0], edges)
+        silent = block_peaks < SILENCE
+
+        scaled = steps * torch.where(silent, 0, 0.5 / levels)[..., None, None]
+        before = scaled.flatten(1, 2)[..., -CONTEXT:].roll(1, 1).view(*steps.shape[:-1], CONTEXT)
+        before[:, :, 0].index_copy_(1, bounds[:-1], context)
+        lstm = lstm.contiguous()
+        probabilities = self._silero(torch.cat([before, scaled], -1), lstm, edges, silent)
+
+        last = bounds[1:] - 1
+        context = scaled[:, :, -1, -CONTEXT:].index_select(1, last)
+        level = levels.index_select(0, last)[None, :, None].expand(len(rows), -1, -1)
+        measured = torch.stack([probabilities, steps.std(-1, correction=0), peaks], -1)
+        both = torch.cat([measured.flatten(), torch.cat([lstm, context, level], -1).flatten()])
+        on_host = to_host(both).numpy().copy()  # a copy, so that no job holds pinned memory
+        return (
+            on_host[: measured.numel()].reshape(len(rows), -1, 3),
+            on_host[measured.numel() :].reshape(states.shape),
+        )
+
+    def _silero(
+        self, inputs: torch.Tensor, states: torch.Tensor, edges: np.ndarray, silent: torch.Tensor
+    ) -> torch.Tensor:
+        """`[rows, blocks, steps]` probabilities. Changes `states` in place."""
+        rows, blocks = silent.shape
+        hidden = inputs.view(-1, CONTEXT + STEP) @ self._spectrum
+        hidden = torch.hypot(hidden[:, 0::2], hidden[:, 1::2])
+        for matrix, bias in self._layers:
+            hidden = torch.addmm(bias, hidden, matrix).relu_()
+        gates = torch.addmm(self._lstm_bias, hidden, self._lstm_input)
+        first_blocks = np.append(np.arange(rows)[:, None] * blocks + edges[:-1], rows * blocks)
+        hidden = recur(
+            gates.view(rows * blocks, BLOCK_STEPS, -1),
+            self._lstm_recurrent,
+            states.view(-1, 2, WIDTH),
+            to_device(first_blocks.astype(np.int32), self._device),
+            silent.int(),
+        )
+        weight, bias = self._head
+        probabilities = (hidden.relu_() @ weight + bias).sigmoid_().view(rows, blocks, -1)
+        return probabilities.masked_fill_(silent[..., None], 0)
+
+
+def _as_blocks(excerpts: Sequence[Excerpt]) -> torch.Tensor:
+    """`[channels, blocks, BLOCK]`, each excerpt padded with silence to whole blocks."""
+    padded = [
+        F.pad(excerpt.samples, (0, padding)) if padding else excerpt.samples
+        for excerpt in excerpts
+        for padding in [-excerpt.samples.shape[1] % BLOCK]
+    ]
+    return torch.cat(padded, 1).nan_to_num_(0, 0, 0).unflatten(1, (-1, BLOCK))
+
+
+def _mixed(blocks: torch.Tensor) -> torch.Tensor:
+    """For each block, the mean of the channels after inverting any that cancel the loudest."""
+    if len(blocks) == 1:
+        return blocks
+    energy = torch.linalg.vector_norm(blocks, dim=-1, keepdim=True).square()
+    most, loudest = energy.max(0, keepdim=True)
+    products = (blocks * blocks.gather(0, loudest.expand(1, -1, BLOCK))).sum(-1, keepdim=True)
+    signs = torch.where(products < -0.5 * (energy * most).sqrt(), -1.0, 1.0)
+    return (blocks * (signs * signs[0] / len(blocks))).sum(0, keepdim=True)
+
+
+def _levels(peaks: torch.Tensor, carried: torch.Tensor, edges: np.ndarray) -> torch.Tensor:
+    """Each block's level: its own peak, or half of the level before it in the same job."""
+    block = np.arange(edges[-1])
+    excerpt = np.searchsorted(edges, block, "right") - 1
+    # The sources of a level: every block, and each excerpt's level from before its first block.
+    source_block = np.concatenate([block, edges[:-1] - 1])
+    source_excerpt = np.concatenate([excerpt, np.arange(len(edges) - 1)])
+    age = (block[:, None] - source_block).astype(np.float32)
+    counts = (age >= 0) & (excerpt[:, None] == source_excerpt)
+    decay = np.exp2(-age, where=counts, out=np.zeros_like(age))
+    return (to_device(decay, peaks.device) * torch.cat([peaks, carried])).amax(1)

@@ -1,0 +1,131 @@
+"""Which speech model gets a job, and under `auto` each of its windows."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from reelmill.tasks.errors import JobError, ReelmillError, TransientError
+from reelmill.tasks.spec import JobSpec
+from reelmill.worker.media.messages import Samples
+from reelmill.worker.models.protocol import Model, SpeechModel, given_language
+
+AUTO = "auto"
+SURE_OF_ENGLISH = 0.8  # probability; a less certain window goes to the multilingual model
+
+
+class Identifier(Model, Protocol):
+    async def identify(self, samples: Samples) -> tuple[str, float]:
+        """The likeliest language's code, and its probability."""
+
+
+@dataclass(frozen=True)
+class Route:
+    """One model for all of a job's windows."""
+
+    model: SpeechModel
+    language: str | None  # the job's, as the model names it
+
+    @classmethod
+    def to(cls, model: SpeechModel, spec: JobSpec) -> Route:
+        """Raises `unsupported_option` if the model cannot honour the job."""
+        language = model.check(spec)
+        if spec.resolved_task == "transcribe":
+            for artifact in sorted(set(spec.artifacts) - model.artifacts):
+                message = f"A transcript by {model.name} has no `{artifact}` artifact."
+                raise JobError("unsupported_option", message)
+        return cls(model, language)
+
+    @property
+    def revision(self) -> str:
+        return self.model.revision
+
+    async def for_window(self, samples: Samples) -> Route:
+        return self
+
+
+@dataclass(frozen=True)
+class RouteByLanguage(Route):
+    """English windows go to `english`. `model` gets the others, and names their language itself."""
+
+    english: SpeechModel
+    identifier: Identifier
+
+    @property
+    def revision(self) -> str:
+        return "+".join(each.revision for each in (self.model, self.english, self.identifier))
+
+    async def for_window(self, samples: Samples) -> Route:
+        language, probability = await self.identifier.identify(samples)
+        if language == "en" and probability >= SURE_OF_ENGLISH:
+            return Route(self.english, language)
+        return Route(self.model, None)
+
+
+class LazyModel:
+    """A speech model that is fetched and loaded when a job first needs it."""
+
+    def __init__(self, name: str, load: Callable[[], SpeechModel]) -> None:
+        self.name = name
+        self.loaded: SpeechModel | None = None
+        self._load = load
+        self._loading: asyncio.Future[SpeechModel] | None = None
+
+    async def get(self) -> SpeechModel:
+        """Other jobs run meanwhile. After a failure, the next job tries again."""
+        if self._loading is None:
+            self._loading = asyncio.ensure_future(asyncio.to_thread(self._load_and_keep))
+        try:
+            return await asyncio.shield(self._loading)
+        except Exception as error:
+            self._loading = None
+            if not isinstance(error, ReelmillError):
+                raise
+            message = f"The job's options need {self.name}, which cannot be loaded: {error}"
+            raise TransientError("unsupported_option", message) from None
+
+    def _load_and_keep(self) -> SpeechModel:
+        self.loaded = self._load()
+        return self.loaded
+
+
+@dataclass(frozen=True)
+class AutoSpeech:
+    """The quickest model that can honour a job."""
+
+    english: SpeechModel
+    multilingual: SpeechModel
+    identifier: Identifier
+    language_model: LazyModel  # for `embeddings`, and for a prompt too long for the others
+    name: str = AUTO
+
+    async def route(self, spec: JobSpec) -> Route:
+        if spec.resolved_task == "transcribe" and "embeddings" in spec.artifacts:
+            return Route.to(await self.language_model.get(), spec)
+        try:
+            route = Route.to(self.multilingual, spec)
+        except JobError:
+            if given_language(spec) or set(spec.artifacts) - self.multilingual.artifacts:
+                raise
+            return Route.to(await self.language_model.get(), spec)
+        if route.language not in (None, "en") or not _can_honour(self.english, spec):
+            return route
+        if route.language == "en":
+            return Route(self.english, "en")
+        return RouteByLanguage(self.multilingual, None, self.english, self.identifier)
+
+    @property
+    def models(self) -> list[Model]:
+        """Those that are loaded."""
+        lazy = [self.language_model.loaded] if self.language_model.loaded else []
+        return [self.english, self.multilingual, self.identifier, *lazy]
+
+
+def _can_honour(model: SpeechModel, spec: JobSpec) -> bool:
+    try:
+        Route.to(model, spec)
+    except JobError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Parakeet TDT: our packed GPU path, and transformers on a CPU."""

@@ -1,0 +1,149 @@
+"""Parakeet TDT as a speech model. It has no language model, and so no engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+from reelmill.tasks.errors import JobError
+from reelmill.tasks.spec import JobSpec, Sampling
+from reelmill.worker.batcher import Batcher, BatchItem
+from reelmill.worker.engines.gpu_split import Footprint
+from reelmill.worker.media.messages import RATE, Samples
+from reelmill.worker.models.adapter import SpeechAdapter
+from reelmill.worker.models.protocol import DecodeOptions, Hypothesis, Phrase, given_language
+from reelmill.worker.models.speech.parakeet.packing import ROW_SAMPLES
+from reelmill.worker.models.speech.parakeet.reference import TransformersParakeet
+
+GPU_BATCH = 256  # windows that share the decoder's steps
+GPU_BATCH_INTERVAL = 0.03  # seconds; the decoder takes as long for one window as for many
+ROW_SECONDS = ROW_SAMPLES / RATE
+SHORTEST_CLIP = 320  # samples; the features' variance needs two frames
+MULTILINGUAL_VOCABULARY = 8193  # version 3's; the others know English only
+LANGUAGES = "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
+# What the kernels are written for, and every published Parakeet TDT has.
+ENCODER_SHAPE = {
+    "hidden_act": "silu",
+    "subsampling_factor": 8,
+    "subsampling_conv_kernel_size": 3,
+    "subsampling_conv_stride": 2,
+}
+
+
+class Parakeet(SpeechAdapter):
+    has_language_model = False
+    overflows_in_float16 = True
+    artifacts = frozenset()
+
+    @classmethod
+    def objection(cls, config: dict[str, Any]) -> str | None:
+        encoder = config.get("encoder_config") or {}
+        for field, expected in ENCODER_SHAPE.items():
+            if encoder.get(field, expected) != expected:
+                return f"its {field} is {encoder[field]}, and only {expected} is supported"
+        return None
+
+    def footprint(self) -> Footprint:
+        return Footprint(self.name, self.checkpoint.loaded_bytes(self.dtype.itemsize, ""))
+
+    def start(self) -> None:
+        device = torch.device(self.hardware.device)
+        self._pieces = self._read_pieces()
+        self._recognize: Callable[[Sequence[Samples]], list[np.ndarray]]
+        if self.hardware.runs_kernels:
+            from reelmill.worker.models.speech.parakeet.packed import PackedParakeet
+
+            self._recognize = PackedParakeet(
+                self.checkpoint, self.config, device, self.dtype, GPU_BATCH
+            )
+            self._batcher: Batcher[Samples, np.ndarray] = Batcher(
+                "parakeet", self._run, GPU_BATCH, interval=GPU_BATCH_INTERVAL
+            )
+            self.worth_checkpoints = False  # a window takes less time than storing its text
+        else:
+            self._recognize = TransformersParakeet(self.checkpoint, device, self.dtype)
+            # On a CPU a batch is no quicker, and its padding is wasted work.
+            limit = self.hardware.speech_batch if device.type == "cuda" else 1
+            self._batcher = Batcher("parakeet", self._run, limit)
+
+    async def close(self) -> None:
+        await self._batcher.close()
+
+    def check(self, spec: JobSpec) -> str | None:
+        """It cannot be told the language: one that it knows only labels the result."""
+        if option := _unsupported_option(spec):
+            message = (
+                f"{self.name} has no language model, so it takes no `{option}`. "
+                "Leave that out, or choose `auto` or a Whisper model."
+            )
+            raise JobError("unsupported_option", message)
+        if (given := given_language(spec)) is None:
+            return None
+        code = TO_LANGUAGE_CODE.get(given, given)
+        known = LANGUAGES.split() if self.config.vocab_size == MULTILINGUAL_VOCABULARY else ["en"]
+        if code not in known:
+            message = (
+                f"{self.name} does not know the language {spec.language!r}. "
+                f"It knows: {', '.join(known)}."
+            )
+            raise JobError("unsupported_option", message)
+        return str(code)
+
+    async def transcribe(self, samples: Samples, options: DecodeOptions) -> Hypothesis:
+        length = samples.shape[0]
+        tokens = []
+        if length >= SHORTEST_CLIP:
+            with options.timing("generate"):
+                tokens = (await self._batcher.submit(samples)).tolist()
+        words = self._words(tokens, length / RATE)
+        return Hypothesis(words, options.language, False, len(tokens), timed_words=True)
+
+    def _run(self, entries: list[BatchItem[Samples]]) -> None:
+        results = self._recognize([entry.item for entry in entries])
+        for entry, tokens in zip(entries, results, strict=True):
+            entry.resolve(tokens)
+
+    def _read_pieces(self) -> list[str]:
+        """Each token's text, with a leading space if it starts a word. Control tokens have none."""
+        tokenizer = self.vocabulary.tokenizer
+        pieces = tokenizer.convert_ids_to_tokens(range(self.config.vocab_size))
+        return [
+            "" if not piece or (piece[0] + piece[-1] == "<>") else piece.replace("▁", " ")
+            for piece in pieces
+        ]
+
+    def _words(self, tokens: list[list[int]], seconds: float) -> list[Phrase]:
+        """Punctuation often comes late, in the pause after its word, so it adds no time."""
+        words: list[list[Any]] = []
+        for token, row, duration in tokens:
+            if not (piece := self._pieces[token]):
+                continue
+            end = row + (duration or 1)
+            if not words or (piece[0] == " " and words[-1][2] != " "):
+                words.append([row, end, piece])
+            else:
+                words[-1][2] += piece
+                if piece[-1].isalnum():
+                    words[-1][1] = end
+        return [
+            Phrase(start * ROW_SECONDS, min(end * ROW_SECONDS, seconds), text)
+            for start, end, text in words
+            if text != " "
+        ]
+
+
+def _unsupported_option(spec: JobSpec) -> str | None:
+    """A question's prompt and sampling are meant for its answer."""
+    if spec.hints:
+        return "hints"
+    if spec.resolved_task != "transcribe":
+        return None
+    if spec.prompt:
+        return "prompt"
+    plain = Sampling()
+    changed = (n for n in plain.__struct_fields__ if getattr(spec.sampling, n) != getattr(plain, n))
+    return next(changed, None)

@@ -1,0 +1,43 @@
+"""Parakeet in transformers: the CPU path, and the reference for the packed one."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import transformers
+
+from reelmill.worker.media.messages import RATE, Samples
+from reelmill.worker.models.checkpoint import Checkpoint
+from reelmill.worker.models.speech.parakeet.packing import row_count
+from reelmill.worker.transfer import to_numpy
+
+
+class TransformersParakeet:
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
+        self._features = transformers.AutoFeatureExtractor.from_pretrained(checkpoint.folder)
+        model = transformers.ParakeetForTDT.from_pretrained(checkpoint.folder, dtype=dtype)
+        self._model = model.to(device).eval()
+        warnings.filterwarnings("ignore", "Using the model-agnostic default `max_length`")
+
+    def __call__(self, clips: Sequence[Samples]) -> list[np.ndarray]:
+        """For each clip, `[tokens, 3]`: id, first row, and duration in rows."""
+        model = self._model
+        inputs = self._features(list(map(to_numpy, clips)), sampling_rate=RATE, return_tensors="pt")
+        output = model.generate(**inputs.to(model.device, dtype=model.dtype))
+        starts = output.durations.cumsum(1) - output.durations
+        steps = to_numpy(torch.stack([output.sequences, starts, output.durations], -1))
+        return [
+            self._tokens(each, row_count(len(clip)))
+            for each, clip in zip(steps, clips, strict=True)
+        ]
+
+    def _tokens(self, steps: np.ndarray, rows: int) -> np.ndarray:
+        """transformers may stay at one row for ever. What follows is left to the coverage check."""
+        config = self._model.config
+        tokens = steps[(steps[:, 0] != config.blank_token_id) & (steps[:, 1] < rows)]
+        limit = config.max_symbols_per_step
+        stuck = np.flatnonzero(tokens[limit:, 1] == tokens[:-limit, 1])
+        return tokens[: stuck[0] + 1] if len(stuck) else tokens

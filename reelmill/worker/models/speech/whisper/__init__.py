@@ -1,0 +1,1 @@
+"""Whisper: the speech model, our encoder for it, and language identification."""
