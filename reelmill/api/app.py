@@ -67,7 +67,7 @@ def create_app(settings: Settings, api_settings: ApiSettings) -> Litestar:
         response_class=NegotiatedResponse,
         state=State({"app_state": AppState(settings, api_settings)}),
         middleware=[authentication_middleware, response_middleware],
-        guards=[reject_unknown_query_parameters],
+        before_request=reject_unknown_query_parameters,
         exception_handlers={Exception: _error_response},
         lifespan=[_lifespan],
         openapi_config=None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Annotated
 
-from litestar.connection import ASGIConnection
+from litestar import Request
 from litestar.handlers import BaseRouteHandler
 from litestar.params import HeaderParameter, PathParameter, QueryParameter
 
@@ -32,12 +32,10 @@ def as_utf8(header: str | None) -> str | None:
         return header
 
 
-async def reject_unknown_query_parameters(
-    connection: ASGIConnection, handler: BaseRouteHandler
-) -> None:
-    """A guard for routes that take query parameters. Litestar would ignore a misspelt one."""
-    if connection.scope["query_string"] and (known := _query_parameters(handler)):
-        for name in connection.query_params:
+async def reject_unknown_query_parameters(request: Request) -> None:
+    """Applies to routes that take query parameters. Litestar would ignore a misspelt one."""
+    if request.scope["query_string"] and (known := _query_parameters(request.route_handler)):
+        for name in request.query_params:
             if name not in known:
                 raise InvalidSpec(f"{name}: Object contains unknown field `{name}`", name)
 
