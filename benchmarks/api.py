@@ -23,7 +23,7 @@ from tests.loopback import LOOPBACK_ONLY
 from tests.servers import Redis, Server, free_port
 
 CONNECTIONS = 32
-WARM_UP = 1.0  # seconds
+WARM_UP_SECONDS = 1.0
 BODY = b'{"input": "https://media.invalid/talk.mp3", "language": "en", "metadata": {"call": 1}}'
 REQUEST = (
     b"POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer token\r\n"
@@ -45,14 +45,14 @@ def serve_bare(port):
     create_server(app).run([socket.create_server(("127.0.0.1", port))])
 
 
-def api_of(settings):
+def api_server(settings):
     os.environ.update(settings.as_environment(), REELMILL_API_TOKENS="ann:token")
     port = free_port()
     return Server([sys.executable, "-m", "reelmill", "api", "--port", str(port)], port)
 
 
 async def load(port, seconds):
-    """Gives how many requests were accepted, and in what time."""
+    """Returns how many requests were accepted, and in how many seconds."""
 
     async def connection():
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
@@ -79,14 +79,14 @@ def cpu_seconds(server):
 def measure_rate(settings, seconds, rounds):
     port = free_port()
     bare = Server([sys.executable, "-m", "benchmarks.api", "--bare", str(port)], port)
-    with api_of(settings) as api, bare:
+    with api_server(settings) as api, bare:
         runs = {api: [], bare: []}
-        for length in [WARM_UP, *[seconds] * rounds]:
+        for length in [WARM_UP_SECONDS, *[seconds] * rounds]:
             for server, done in runs.items():
                 done.append(asyncio.run(load(server.port, length)))
-            if length is WARM_UP:
-                warm = {server: cpu_seconds(server) for server in runs}
-        cpu = {server: cpu_seconds(server) - warm[server] for server in runs}
+            if length is WARM_UP_SECONDS:
+                cpu_after_warm_up = {server: cpu_seconds(server) for server in runs}
+        cpu = {server: cpu_seconds(server) - cpu_after_warm_up[server] for server in runs}
     assert JobService.open(settings).counts()["queued"] == sum(count for count, _ in runs[api])
     medians = []
     for name, server in (("accepted jobs", api), ("bare route", bare)):
@@ -97,11 +97,12 @@ def measure_rate(settings, seconds, rounds):
     print(f"ratio: {medians[0] / medians[1]:.2f}")
 
 
-class Filler:
-    """A file of this size that takes no space."""
+class SyntheticFile:
+    """Reads as `size` random bytes, without holding them."""
 
     def __init__(self, size):
-        self._left, self._block = size, os.urandom(1 << 20)
+        self._left = size
+        self._block = os.urandom(1 << 20)
 
     def read(self, size):
         chunk = self._block[: min(size, self._left)]
@@ -110,16 +111,22 @@ class Filler:
 
 
 def megabytes(server, field):
+    """A memory figure from the process's status: VmRSS now, or VmHWM at its peak."""
     status = Path(f"/proc/{server.process.pid}/status").read_text()
     return int(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024 / 1e6
 
 
 def measure_upload(settings, size):
-    with api_of(settings) as api, Client(f"http://127.0.0.1:{api.port}", token="token") as client:
+    with (
+        api_server(settings) as api,
+        Client(f"http://127.0.0.1:{api.port}", token="token") as client,
+    ):
         client.submit(b"warms up")
-        before, start = megabytes(api, "VmRSS"), time.monotonic()
-        job = client.submit(Filler(size))
-        seconds, added = time.monotonic() - start, megabytes(api, "VmHWM") - before
+        before = megabytes(api, "VmRSS")
+        start = time.monotonic()
+        job = client.submit(SyntheticFile(size))
+        seconds = time.monotonic() - start
+        added = megabytes(api, "VmHWM") - before
         (stored,) = JobService.open(settings).store.entries(f"jobs/{job.id}/")
     assert stored.size == size
     place = "S3" if settings.store else "a folder"

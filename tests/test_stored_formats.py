@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from reelmill import Result, Segment, codec
-from reelmill.cli.out_folder import RECORD, OutFolder
+from reelmill.cli.out_folder import MANIFEST, OutFolder
 from reelmill.tasks.settings import Settings
 from reelmill.worker.pipelines.ask.notes import Note
 from reelmill.worker.pipelines.ask.windows import Span
@@ -69,7 +69,7 @@ def test_version_1_memory_and_checkpoints_open():
 
 
 def test_a_version_1_out_record_keeps_its_names(tmp_path):
-    shutil.copy(GOLDEN / "out_record_v1.jsonl", tmp_path / RECORD)
+    shutil.copy(GOLDEN / "out_record_v1.jsonl", tmp_path / MANIFEST)
     folder = OutFolder(tmp_path, "text", Settings())
-    assert folder.place({"input": "/recordings/b/talk.wav"}).stem == "talk_1"
-    assert folder.place({"input": "/recordings/c/talk.wav"}).stem == "talk_2"
+    assert folder.assign_file({"input": "/recordings/b/talk.wav"}).stem == "talk_1"
+    assert folder.assign_file({"input": "/recordings/c/talk.wav"}).stem == "talk_2"

@@ -10,7 +10,7 @@ import click
 from reelmill import __version__
 from reelmill.tasks.errors import InvalidSettings, InvalidSpec, ReelmillError, Unavailable
 
-# Each command is the function of its name in this module of the package.
+# Command -> the module in this package that defines a function of the same name.
 COMMANDS = {
     "run": "run",
     "up": "up",
@@ -28,16 +28,20 @@ COMMANDS = {
     "doctor": "doctor",
     "completion": "completion",
 }
-_ASK_THE_DOCTOR = (
-    "If you use `reelmill up`, start it. Otherwise `reelmill doctor` says how to mend this."
+_DOCTOR_HINT = (
+    "If you use `reelmill up`, start it. Otherwise `reelmill doctor` says how to fix this."
 )
 
 
-class WrongCall(click.ClickException):
+class InvalidUsage(click.ClickException):
+    """Like `click.UsageError`, but it prints no usage line."""
+
     exit_code = 2
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
+    """Imports commands on demand, and prints expected errors without a traceback."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -52,11 +56,11 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (InvalidSpec, InvalidSettings) as error:
-            raise WrongCall(str(error)) from None
+            raise InvalidUsage(str(error)) from None
         except Unavailable as error:
-            raise click.ClickException(f"{error}\n{_ASK_THE_DOCTOR}") from None
+            raise click.ClickException(f"{error}\n{_DOCTOR_HINT}") from None
         except redis.ResponseError as error:  # no such database, or a user that lacks a command
-            raise click.ClickException(f"Redis refused: {error}\n{_ASK_THE_DOCTOR}") from None
+            raise click.ClickException(f"Redis refused: {error}\n{_DOCTOR_HINT}") from None
         except ReelmillError as error:
             raise click.ClickException(str(error)) from None
         except BrokenPipeError:  # as under `| head`; click ends quietly
@@ -65,7 +69,7 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="reelmill")
 def main() -> None:
     """Turn recordings into text on your own GPUs.
@@ -75,5 +79,5 @@ def main() -> None:
     reelmill run meeting.mp4 --prompt "What was decided?"
     reelmill up
 
-    Exit status: 0 all succeeded, 1 some job failed, 2 wrong call.
+    Exit status: 0 all succeeded, 1 some job failed, 2 usage error.
     """

@@ -14,21 +14,21 @@ from reelmill.tasks.logs import configure_logging
 from reelmill.tasks.settings import Settings
 
 
-def listening_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def server_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds `host`, `port` and `quiet`."""
-    for add in [
+    for option in [
         click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors."),
         click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Default: 8000."),
         click.option(
             "--host", default="127.0.0.1", help="Default: 127.0.0.1. Off loopback, set tokens."
         ),
     ]:
-        command = add(command)
+        command = option(command)
     return command
 
 
 @click.command()
-@listening_options
+@server_options
 def api(host: str, port: int, quiet: bool) -> None:
     """Serve the HTTP API and the dashboard.
 
@@ -39,5 +39,5 @@ def api(host: str, port: int, quiet: bool) -> None:
     from reelmill.api.server import serve
 
     configure_logging(logging.WARNING if quiet else logging.INFO)
-    with contextlib.suppress(KeyboardInterrupt):  # the server has stopped in good order by then
+    with contextlib.suppress(KeyboardInterrupt):  # the server has shut down by then
         serve(Settings.read(), ApiSettings.read(), host, port)

@@ -17,6 +17,7 @@ def completion(context: click.Context, shell: str) -> None:
     reelmill completion zsh >> ~/.zshrc
     reelmill completion fish > ~/.config/fish/completions/reelmill.fish
     """
-    writer = get_completion_class(shell)
-    assert writer
-    click.echo(writer(context.find_root().command, {}, "reelmill", "_REELMILL_COMPLETE").source())
+    completer = get_completion_class(shell)
+    assert completer
+    root = context.find_root().command
+    click.echo(completer(root, {}, "reelmill", "_REELMILL_COMPLETE").source())

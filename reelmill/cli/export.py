@@ -9,7 +9,6 @@ import click
 
 from reelmill.cli.options import ANY_PATH
 from reelmill.tasks.formats.shards import ShardWriter
-from reelmill.tasks.ledger.connection import redis_errors
 from reelmill.tasks.retry import command_retrier
 from reelmill.tasks.service import JobService
 from reelmill.tasks.settings import Settings
@@ -28,7 +27,7 @@ from reelmill.tasks.storage.store import Store, open_store
 def export(batch: str, to: str, shard_size: int, wait: bool, partial: bool) -> None:
     """Write a batch's results as JSON Lines, failures included.
 
-    Prints each file's address. Exit status 0 means that the export is whole,
+    Prints each file's address. Exit status 0 means that the export is complete,
     even if some of its jobs failed.
 
     \b
@@ -36,27 +35,28 @@ def export(batch: str, to: str, shard_size: int, wait: bool, partial: bool) -> N
     """
     if wait and partial:
         raise click.UsageError("give --wait or --partial, not both")
-    service, with_retries = JobService.open(Settings.read()), command_retrier()
+    service = JobService.open(Settings.read())
+    with_retries = command_retrier()
     counts = service.counts(batch)
-    destination = _destination(to)
-    while (left := counts["queued"] + counts["running"]) and not partial:
+    destination = _open_destination(to)
+    while (unfinished := counts["queued"] + counts["running"]) and not partial:
         if not wait:
-            raise click.ClickException(f"{left} jobs have not ended: add --wait or --partial")
+            raise click.ClickException(f"{unfinished} jobs have not ended: add --wait or --partial")
         time.sleep(0.5)
         counts = with_retries(service.counts, batch)
-    size = _jobs_ever_in(service, batch)
+    size = _batch_size(service, batch)
     shards = ShardWriter(service.ledger, service.store, batch, destination, with_retries)
     for name in shards.write(shard_size):
         click.echo(f"{destination.url}/{name}")
     summary = ", ".join(f"{count} {status}" for status, count in shards.counts.items())
     click.echo(f"exported {shards.counts.total()} of {size} jobs: {summary or 'none'}", err=True)
-    if gone := max(size - sum(counts.values()), 0):
-        click.echo(f"warning: {gone} jobs of this batch have expired or were deleted", err=True)
+    if removed := max(size - sum(counts.values()), 0):
+        click.echo(f"warning: {removed} jobs of this batch have expired or were deleted", err=True)
     if shards.counts.total() < sum(counts.values()) and not partial:
         raise click.ClickException("jobs were retried or removed meanwhile: export again")
 
 
-def _destination(to: str) -> Store:
+def _open_destination(to: str) -> Store:
     if to.startswith("s3://"):
         open_store(to).check("--to")
         return open_store(to)
@@ -69,8 +69,6 @@ def _destination(to: str) -> Store:
     return open_store(to)
 
 
-def _jobs_ever_in(service: JobService, batch: str) -> int:
-    with redis_errors(service.ledger.settings.redis_url):
-        return int(
-            str(service.ledger.redis.hget(f"{service.ledger.prefix}batch:{batch}", "size") or 0)
-        )
+def _batch_size(service: JobService, batch: str) -> int:
+    """How many jobs the batch ever had, including those that have expired or were deleted."""
+    return int(service.ledger.batch_field(batch, "size") or 0)

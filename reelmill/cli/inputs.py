@@ -1,4 +1,4 @@
-"""From the command line's files, folders and lists to one set of job fields per input."""
+"""Turns the command line's files, folders, S3 prefixes and lists into one job's fields each."""
 
 from __future__ import annotations
 
@@ -21,120 +21,138 @@ from reelmill.tasks.storage.ignored_files import is_hidden_or_partial, is_sideca
 from reelmill.tasks.storage.pinning import is_path, pin_entry
 from reelmill.tasks.storage.store import as_prefix
 
-Fields = dict[str, Any]
-_ONE_KEY = "--idempotency-key names one job, but there are several inputs"
+JobFields = dict[str, Any]  # a `JobSpec`'s fields, not yet parsed
+
+_ONE_KEY_ERROR = "--idempotency-key names one job, but there are several inputs"
+# A list is too short to tell legacy code pages apart, so only the Western one is a candidate.
+_LIST_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
-class ListedObject(Fields):
-    """The fields of an object under a prefix. The listing has pinned it already."""
+class ListedObject(JobFields):
+    """The job of an object under an S3 prefix. The listing gave its version, in `source`."""
 
     source: Source
 
 
-def expand(
+def collect_jobs(
     inputs: Sequence[str],
     lists: Sequence[str],
-    options: Fields,
+    options: JobFields,
     out: Path | None,
     store: str | None = None,
-) -> list[Fields]:
-    """Every input is checked before any is submitted. What lies in `store` is no input."""
-    return list(each_job(named_inputs(inputs, lists, options), out, store))
+) -> list[JobFields]:
+    """Parses and expands every input, so that any error comes before the first submission."""
+    return list(expand_inputs(parse_inputs(inputs, lists, options), out, store))
 
 
-def named_inputs(inputs: Sequence[str], lists: Sequence[str], options: Fields) -> list[Fields]:
-    """Checked, with folders and prefixes not yet opened."""
+def parse_inputs(
+    inputs: Sequence[str], lists: Sequence[str], options: JobFields
+) -> list[JobFields]:
+    """Validated fields for each argument and each line of a list. Folders stay unexpanded."""
     if not inputs and not lists:
         raise click.UsageError("name at least one file, folder or list")
-    named: list[Fields] = []
+    parsed: list[JobFields] = []
     for name in inputs:
         if name.startswith("@") and not Path(name).exists():
-            named += _listed(name[1:], options)
+            parsed += _read_list(name[1:], options)
         else:
-            named.append(_checked({**options, "input": name}))
+            parsed.append(_validated({**options, "input": name}))
     for name in lists:
-        named += _listed(name, options)
-    for fields in filter(is_prefix, named):
+        parsed += _read_list(name, options)
+    for fields in filter(is_prefix, parsed):
         from reelmill.tasks.storage.s3 import S3Store
 
         if "idempotency_key" in fields:
             raise click.UsageError("--idempotency-key names one job; a prefix resumes without it")
         S3Store(fields["input"]).check("input")
-    if "idempotency_key" in options and len(named) > 1:
-        raise click.UsageError(_ONE_KEY)
-    return named
+    if "idempotency_key" in options and len(parsed) > 1:
+        raise click.UsageError(_ONE_KEY_ERROR)
+    return parsed
 
 
-def each_job(named: list[Fields], out: Path | None, store: str | None) -> Iterator[Fields]:
-    """Folders are read before the first job is given. A prefix is listed as its jobs are taken."""
-    opened = [job for fields in named for job in _files_of(fields, out)]
-    if len(opened) > 1 and len(named) == 1 and "idempotency_key" in named[0]:
-        raise click.UsageError(_ONE_KEY)
+def expand_inputs(
+    parsed: list[JobFields], out: Path | None, store: str | None
+) -> Iterator[JobFields]:
+    """One job for each file in a folder and each object under a prefix.
+
+    Folders are read at once, and prefixes lazily. Files in `out` or in `store` are our own, and
+    are left out.
+    """
+    expanded = [job for fields in parsed for job in _expand_folder(fields, out)]
+    if len(expanded) > 1 and len(parsed) == 1 and "idempotency_key" in parsed[0]:
+        raise click.UsageError(_ONE_KEY_ERROR)
     found = False
-    for fields in opened:
-        for job in _objects_of(fields, store) if is_prefix(fields) else [fields]:
+    for fields in expanded:
+        for job in _expand_prefix(fields, store) if is_prefix(fields) else [fields]:
             found = True
             yield job
     if not found:
         raise click.UsageError("found no recordings")
 
 
-def is_prefix(fields: Fields) -> bool:
+def is_prefix(fields: JobFields) -> bool:
     return fields["input"].startswith("s3://") and fields["input"].endswith("/")
 
 
-def _checked(fields: Fields) -> Fields:
-    if isinstance(address := fields.get("input"), str) and re.fullmatch(r"s3://[^/]+/?", address):
+def _validated(fields: JobFields) -> JobFields:
+    """Raises `InvalidSpec`. A bucket's name alone becomes the prefix of the whole bucket."""
+    address = fields.get("input")
+    if isinstance(address, str) and re.fullmatch(r"s3://[^/]+/?", address):
         parse_spec({**fields, "input": "any"})
-        return {**fields, "input": address.rstrip("/") + "/"}  # a whole bucket
+        return {**fields, "input": address.rstrip("/") + "/"}
     Submission.of(fields, {})
     return fields
 
 
-def _files_of(fields: Fields, out: Path | None) -> Iterator[Fields]:
+def _expand_folder(fields: JobFields, out: Path | None) -> Iterator[JobFields]:
+    """An input that is not a folder is yielded as it is."""
     address = fields["input"]
     if not (is_path(address) and os.path.isdir(address)):  # noqa: PTH112 - it never raises
         yield fields
         return
-    task, passed_over = parse_spec({**fields, "input": "any"}).resolved_task, 0
+    task = parse_spec({**fields, "input": "any"}).resolved_task
+    skipped = 0
     for path in _walk(Path(address), out and out.resolve(), set()):
         if is_sidecar(path.name, task):
-            passed_over += 1
+            skipped += 1
         else:
             yield {**fields, "input": str(path)}
-    _say_passed_over(address, passed_over)
+    _print_skipped(address, skipped)
 
 
-def _objects_of(fields: Fields, store: str | None) -> Iterator[Fields]:
+def _expand_prefix(fields: JobFields, store: str | None) -> Iterator[JobFields]:
     from reelmill.tasks.storage.s3 import S3Store
 
-    prefix, spec, passed_over = fields["input"], parse_spec({**fields, "input": "any"}), 0
-    written = [store and f"{store.rstrip('/')}/jobs", spec.output and spec.output.to]
-    folders = {as_prefix(url) for url in written if url} - {prefix}
-    ours = tuple(folder for folder in folders if folder.startswith(prefix))
+    prefix = fields["input"]
+    spec = parse_spec({**fields, "input": "any"})
+    destinations = [store and f"{store.rstrip('/')}/jobs", spec.output and spec.output.to]
+    written = {as_prefix(url) for url in destinations if url} - {prefix}
+    excluded = tuple(folder for folder in written if folder.startswith(prefix))
+    skipped = 0
     for page in S3Store(prefix).pages("", command_retrier()):
-        for item in page:
-            if is_hidden_or_partial(item.key) or (prefix + item.key).startswith(ours):
+        for entry in page:
+            url = prefix + entry.key
+            if is_hidden_or_partial(entry.key) or url.startswith(excluded):
                 continue
-            if is_sidecar(item.key, spec.resolved_task):
-                passed_over += 1
+            if is_sidecar(entry.key, spec.resolved_task):
+                skipped += 1
                 continue
-            job = ListedObject(fields, input=prefix + item.key)
-            job.source = pin_entry(prefix + item.key, item)
+            job = ListedObject(fields, input=url)
+            job.source = pin_entry(url, entry)
             yield job
-    _say_passed_over(prefix, passed_over)
+    _print_skipped(prefix, skipped)
 
 
-def _say_passed_over(address: str, count: int) -> None:
-    if count:
-        what = (
-            "1 file that is no recording" if count == 1 else f"{count} files that are no recordings"
-        )
-        click.echo(f"{address}: passed over {what}", err=True)
+def _print_skipped(address: str, count: int) -> None:
+    if count == 1:
+        click.echo(f"{address}: skipped 1 file that is not a recording", err=True)
+    elif count:
+        click.echo(f"{address}: skipped {count} files that are not recordings", err=True)
 
 
-def _walk(folder: Path, out: Path | None, seen: set[Path]) -> Iterator[Path]:
-    seen.add(folder.resolve())
+def _walk(folder: Path, excluded: Path | None, visited: set[Path]) -> Iterator[Path]:
+    """Every file that is not hidden. It follows links, so `visited` guards against cycles."""
+    visited.add(folder.resolve())
     try:
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
@@ -142,39 +160,53 @@ def _walk(folder: Path, out: Path | None, seen: set[Path]) -> Iterator[Path]:
     for path in paths:
         if not path.is_dir():
             yield path
-        elif path.resolve() not in seen and path.resolve() != out:
-            yield from _walk(path, out, seen)
+        elif path.resolve() not in visited and path.resolve() != excluded:
+            yield from _walk(path, excluded, visited)
 
 
-def _listed(name: str, options: Fields) -> Iterator[Fields]:
-    """A relative path is looked for beside the list, then in the current folder."""
+def _read_list(name: str, options: JobFields) -> Iterator[JobFields]:
+    """Each line is an input or a JSON job. A relative path is tried beside the list first."""
+    # Not `splitlines`, which also splits at characters that a JSON string may hold.
+    for number, raw_line in enumerate(re.split(r"\r\n|\r|\n", _read_text(name)), 1):
+        line = raw_line.strip()
+        if not line or line.startswith("#"):
+            continue
+        try:
+            fields = _validated({**options, **_parse_line(line)})
+        except InvalidSpec as error:
+            raise click.UsageError(f"{name}, line {number}: {error}") from None
+        sibling = Path(name).parent / fields["input"]
+        if is_path(fields["input"]) and os.path.exists(sibling):  # noqa: PTH110 - it never raises
+            fields["input"] = str(sibling)
+        yield fields
+
+
+def _parse_line(line: str) -> JobFields:
+    if not line.startswith("{"):
+        return {"input": _unquoted(line)}
+    try:
+        return json.loads(line)
+    except ValueError as error:
+        raise InvalidSpec(str(error)) from None
+
+
+def _read_text(name: str) -> str:
+    """`-` is standard input."""
+    from charset_normalizer import from_bytes
+
     try:
         data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
     except OSError as error:
         raise click.UsageError(f"{name}: {error.strerror}") from None
-    for number, line in enumerate(
-        _text(data).replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1
-    ):
-        line = line.strip()
-        if not line or line.startswith("#"):
-            continue
-        try:
-            fields = json.loads(line) if line.startswith("{") else {"input": _unquoted(line)}
-            fields = _checked({**options, **fields})
-        except (InvalidSpec, ValueError) as error:
-            raise click.UsageError(f"{name}, line {number}: {error}") from None
-        beside = Path(name).parent / fields["input"]
-        if is_path(fields["input"]) and os.path.exists(beside):  # noqa: PTH110 - it never raises
-            fields["input"] = str(beside)
-        yield fields
-
-
-def _text(data: bytes) -> str:
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeError:
-        return data.decode("cp1252", errors="replace")
+    # The default threshold is for prose. Paths and URLs must not be rejected as noise.
+    match = from_bytes(
+        data, cp_isolation=_LIST_ENCODINGS, threshold=100, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise click.UsageError(f"{name}: its encoding is not recognised; save it as UTF-8")
+    return str(match)
 
 
 def _unquoted(line: str) -> str:
+    """Windows's "Copy as path" puts a path in quotes."""
     return line[1:-1] if len(line) > 2 and line[0] == line[-1] == '"' else line

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from reelmill.cli.options import FORMAT
-from reelmill.cli.report import plain, print_problems, print_result
+from reelmill.cli.results import print_problems, print_result, sanitize
 from reelmill.client.sync_client import Client
 from reelmill.tasks.errors import JobNotFound
 from reelmill.tasks.ledger.records import JobInfo
@@ -16,12 +16,12 @@ from reelmill.tasks.result import Status
 from reelmill.tasks.service import JobService
 from reelmill.tasks.settings import Settings
 
-text_or_json = click.option(
+text_or_json_option = click.option(
     "--format", type=click.Choice(["text", "json"]), default="text", help="Default: text."
 )
 
 
-def _service() -> JobService:
+def _open_service() -> JobService:
     return JobService.open(Settings.read())
 
 
@@ -35,7 +35,7 @@ def _is_batch(service: JobService, id: str) -> bool:
 
 @click.command()
 @click.argument("id")
-@text_or_json
+@text_or_json_option
 def status(id: str, format: str) -> None:
     """Print a job's state, or a batch's counts.
 
@@ -43,7 +43,7 @@ def status(id: str, format: str) -> None:
     reelmill status 01a2...9e
     reelmill status 01a2...9e --format json
     """
-    service = _service()
+    service = _open_service()
     if _is_batch(service, id):
         counts = service.counts(id)
         summary = ", ".join(f"{count} {state}" for state, count in counts.items())
@@ -52,7 +52,7 @@ def status(id: str, format: str) -> None:
     info = service.info(id)
     click.echo(msgspec.json.encode(info) if format == "json" else info.status.value)
     if info.error and format == "text":
-        click.echo(plain(f"{info.error.code}: {info.error.message}"), err=True)
+        click.echo(sanitize(f"{info.error.code}: {info.error.message}"), err=True)
 
 
 @click.command()
@@ -66,12 +66,12 @@ def result(id: str, format: str, wait: bool) -> None:
     reelmill result 01a2...9e --wait
     reelmill result 01a2...9e --format srt > talk.srt
     """
-    if _is_batch(_service(), id):
+    if _is_batch(_open_service(), id):
         raise click.ClickException(f"{id} is a batch: try `reelmill export {id} --to DIR`")
-    outcome = Client().job(id).wait() if wait else _service().result(id)
-    print_problems(outcome)
-    print_result(outcome, format)
-    sys.exit(0 if outcome.status == Status.SUCCEEDED else 1)
+    job_result = Client().job(id).wait() if wait else _open_service().result(id)
+    print_problems(job_result)
+    print_result(job_result, format)
+    sys.exit(0 if job_result.status == Status.SUCCEEDED else 1)
 
 
 @click.command()
@@ -82,7 +82,7 @@ def cancel(id: str) -> None:
     \b
     reelmill cancel 01a2...9e
     """
-    service = _service()
+    service = _open_service()
     if _is_batch(service, id):
         click.echo(f"cancelled {service.cancel_batch(id)}")
         return
@@ -105,7 +105,7 @@ def retry(id: str | None, everything: bool) -> None:
     """
     if bool(id) == everything:
         raise click.UsageError("give either an id or --all")
-    service = _service()
+    service = _open_service()
     if id and not _is_batch(service, id):
         click.echo(service.retry(id).status)
     else:
@@ -118,7 +118,7 @@ def retry(id: str | None, everything: bool) -> None:
 )
 @click.option("--batch", help="Only this batch.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=50, help="Default: 50.")
-@text_or_json
+@text_or_json_option
 def jobs(state: str | None, batch: str | None, limit: int, format: str) -> None:
     """List jobs, newest first.
 
@@ -126,15 +126,15 @@ def jobs(state: str | None, batch: str | None, limit: int, format: str) -> None:
     reelmill jobs --status failed
     reelmill jobs --limit 1000 --format json | jq -r .id
     """
-    infos, _ = _service().jobs(Status(state) if state else None, batch, limit=limit)
+    infos, _ = _open_service().jobs(Status(state) if state else None, batch, limit=limit)
     if format == "text":
         click.echo(f"{'ID':32}  {'STATUS':12}  {'TASK':10}  {'CREATED':16}  KEY")
     for info in infos:
-        click.echo(msgspec.json.encode(info) if format == "json" else _row(info))
+        click.echo(msgspec.json.encode(info) if format == "json" else _table_row(info))
 
 
-def _row(info: JobInfo) -> str:
+def _table_row(info: JobInfo) -> str:
     state = f"running {info.progress:.0%}" if info.status is Status.RUNNING else info.status
-    name = " ".join(plain(info.key).split()) + (f"  ({info.error.code})" if info.error else "")
+    name = " ".join(sanitize(info.key).split()) + (f"  ({info.error.code})" if info.error else "")
     created = f"{info.created_at.astimezone():%Y-%m-%d %H:%M}"
     return f"{info.id}  {state:12}  {info.task:10}  {created}  {name}"

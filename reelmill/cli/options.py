@@ -16,22 +16,24 @@ FORMAT = click.Choice(get_args(Format))
 ANY_PATH = click.Path(readable=False)  # checks nothing, but makes a shell complete file names
 
 
-def _rate(text: str) -> float | str:
+# click reports a parser's `ValueError` as a usage error.
+def _parse_prune_rate(text: str) -> float | str:
     try:
         return text if text == "auto" else float(text)
     except ValueError:
         raise ValueError("give a rate from 0 to below 1, or auto") from None
 
 
-def _json_file(name: str) -> Any:
+def _parse_json_or_file(name: str) -> Any:
+    """Takes a JSON object itself, or the name of a file that holds one."""
     try:
         return json.loads(name if name.lstrip().startswith("{") else Path(name).read_bytes())
     except OSError as error:
         raise ValueError(f"{name}: {error.strerror}") from None
 
 
-def _seconds(text: str) -> float:
-    """90, 1:30 or 0:01:30."""
+def _parse_seconds(text: str) -> float:
+    """Takes 90, 1:30 or 0:01:30."""
     try:
         return sum(float(part) * 60**place for place, part in enumerate(text.split(":")[::-1]))
     except ValueError:
@@ -50,14 +52,17 @@ _JOB_OPTIONS = [
     _option("--hints", "--hint", multiple=True, help="Names and terms, separated by commas."),
     _option("--audio-track", type=int, help="Which sound track, from 0. Default: the file's own."),
     _option("--channels", type=click.Choice(["mix", "split"]), help="split: each on its own."),
-    _option("--start", type=_seconds, metavar="TIME", help="Skip what comes before."),
-    _option("--end", type=_seconds, metavar="TIME", help="Skip what comes after."),
-    _option("--prune", type=_rate, metavar="RATE|auto", help="Share of video tokens to drop."),
+    _option("--start", type=_parse_seconds, metavar="TIME", help="Skip what comes before."),
+    _option("--end", type=_parse_seconds, metavar="TIME", help="Skip what comes after."),
+    _option(
+        "--prune", type=_parse_prune_rate, metavar="RATE|auto",
+        help="Share of video tokens to drop.",
+    ),
     _option("--prune-by", type=click.Choice(["embeddings", "pixels"]), help="What is compared."),
     _option("--fps", type=float, help="Frames sampled per second. Default: 1."),
     _option(
-        "--schema", type=_json_file, metavar="FILE", help="The answer's JSON Schema, or its file.",
-        shell_complete=ANY_PATH.shell_complete,
+        "--schema", type=_parse_json_or_file, metavar="FILE",
+        help="The answer's JSON Schema, or its file.", shell_complete=ANY_PATH.shell_complete,
     ),
     _option("--max-tokens", type=int, help="Longest answer, or longest text of a speech window."),
     _option("--temperature", type=float, help="Default: 0, the likeliest token."),
@@ -76,7 +81,7 @@ _JOB_OPTIONS = [
     _option("--output", metavar="DEST", help="A folder or S3 prefix that the worker copies to."),
     _option("--output-formats", multiple=True, help="For --output. Default: msgpack,json."),
     _option("--priority", type=int, help="0 to 3, higher first. Default: 1."),
-    _option("--timeout", type=_seconds, metavar="TIME", help="Fail a job that runs longer."),
+    _option("--timeout", type=_parse_seconds, metavar="TIME", help="Fail a job that runs longer."),
     _option("--key", help="The result's name. Default: the input's file stem."),
     _option("--metadata", type=json.loads, metavar="JSON", help="An object, returned unchanged."),
     _option("--webhook", metavar="URL", help="Called when a job ends."),
@@ -88,7 +93,7 @@ def job_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds the options, and passes those that were given as `options`: checked `JobSpec` fields."""
 
     @functools.wraps(command)
-    def gather(**given: Any) -> Any:
+    def with_options(**given: Any) -> Any:
         options = {}
         for option in _JOB_OPTIONS:
             value = given.pop(str(option.name))
@@ -99,25 +104,26 @@ def job_options(command: Callable[..., Any]) -> Callable[..., Any]:
                 options[str(option.name)] = value
         formats = options.pop("output_formats", None)
         if "output" in options:
-            options["output"] = {"to": options["output"]} | (
-                {"formats": formats} if formats else {}
-            )
+            options["output"] = {"to": options["output"]}
+            if formats:
+                options["output"]["formats"] = formats
         elif formats:
             raise click.UsageError("--output-formats needs --output")
-        parse_spec({"input": "any", **options})
+        parse_spec({"input": "any", **options})  # raises if an option is invalid
         return command(options=options, **given)
 
-    vars(gather)["__click_params__"] = [
+    # What `click.option` does: click reads this list in reverse.
+    vars(with_options)["__click_params__"] = [
         *_JOB_OPTIONS[::-1],
         *getattr(command, "__click_params__", []),
     ]
-    return gather
+    return with_options
 
 
 def input_and_output_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds `inputs`, `lists`, `format` and `out`."""
     folder = click.Path(file_okay=False, path_type=Path)
-    for add in [
+    for parameter in [
         click.option("--out", type=folder, help="Write a file per input here; skip what is done."),
         click.option("--format", type=FORMAT, default="text", help="Default: text."),
         click.option(
@@ -126,5 +132,5 @@ def input_and_output_options(command: Callable[..., Any]) -> Callable[..., Any]:
         ),
         click.argument("inputs", nargs=-1, metavar="INPUT...", type=ANY_PATH),
     ]:  # fmt: skip
-        command = add(command)
+        command = parameter(command)
     return command

@@ -1,4 +1,4 @@
-"""The folder of `--out`: one file per input, and a record that lets a second run skip it."""
+"""The folder of `--out`: one file per input, and a manifest that lets a second run skip it."""
 
 from __future__ import annotations
 
@@ -20,95 +20,112 @@ from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage import pinning
 from reelmill.tasks.storage.store import open_store
 
-RECORD = ".reelmill.jsonl"
+MANIFEST = ".reelmill.jsonl"
+MANIFEST_VERSION = 1
 
 
-class RecordLine(msgspec.Struct):
-    """One line of the record. The last line about a file counts."""
+class ManifestEntry(msgspec.Struct):
+    """One line of the manifest. Lines are only appended, and the last one about a file counts."""
 
     version: int
-    source: str  # the input's address, and which mention of it in one call
+    source: str  # "<n> <key> <address>", for the nth time that one call names the address
     stem: str
     extension: str
     fingerprint: str | None  # of content, options and models; None when the job failed
 
 
-class Place(NamedTuple):
-    source: str
+class OutFile(NamedTuple):
+    """Where one input's result will go."""
+
+    source: str  # as in `ManifestEntry`
     stem: str
-    options: bytes
+    options: bytes  # the options and models that shape the result, as sorted JSON
 
 
 class OutFolder:
     def __init__(self, folder: Path, format: str, settings: Settings) -> None:
-        self._folder, self._format, self._settings = folder, FORMATS[format], settings
+        self._folder = folder
+        self._format = FORMATS[format]
+        self._settings = settings
         self._store = open_store(str(folder))
-        self._stems: dict[str, str] = {}
-        self._done: dict[tuple[str, str], str | None] = {}
-        self._mentions: collections.Counter[str] = collections.Counter()
-        recorded = self._store.get(RECORD) or b""
-        self._store.put(RECORD, b"")  # fails now, not after the work, if we cannot write here
-        for text in recorded.splitlines():
+        self._stem_by_source: dict[str, str] = {}
+        self._fingerprints: dict[tuple[str, str], str | None] = {}  # by source and extension
+        self._times_named: collections.Counter[str] = collections.Counter()
+        manifest = self._store.get(MANIFEST) or b""
+        # Replaces nothing. If the folder is not writable, this fails before any job runs.
+        self._store.put(MANIFEST, b"")
+        for line in manifest.splitlines():
             with contextlib.suppress(msgspec.DecodeError):  # a line cut off by a crash
-                line = msgspec.json.decode(text, type=RecordLine)
-                self._stems[line.source] = line.stem
-                self._done[line.source, line.extension] = line.fingerprint
-        # Some file systems ignore case.
-        self._taken = {stem.casefold() for stem in self._stems.values()}
+                entry = msgspec.json.decode(line, type=ManifestEntry)
+                self._stem_by_source[entry.source] = entry.stem
+                self._fingerprints[entry.source, entry.extension] = entry.fingerprint
+        # Case-folded, because some file systems ignore case.
+        self._used_stems = {stem.casefold() for stem in self._stem_by_source.values()}
 
-    def place(self, fields: dict[str, Any]) -> Place | None:
-        """Where this input's result goes, or None when it is already there."""
-        spec, address = Submission.of(fields, {}).spec, fields["input"]
-        local = pinning.is_path(address)
-        uri = pinning.printable(Path(address).absolute()) if local else pinning.public_url(address)
-        self._mentions[uri] += 1
-        source = f"{self._mentions[uri]} {spec.key or ''} {uri}"
-        if source not in self._stems:
-            name = uri if local else urlsplit(uri).path
-            self._stems[source] = self._free(file_stem(spec.key or stem_of(name) or "sample"))
-        settings = self._settings
-        options = [spec.options(), spec.metadata, settings.speech_model, settings.vision_model]
-        place = Place(source, self._stems[source], msgspec.json.encode(options, order="sorted"))
-        done = self._done.get((source, self._format.extension))
-        present = (self._folder / (place.stem + self._format.extension)).exists()
-        if done and present and done == _fingerprint(place, self._version(address)):
-            return None
-        return place
+    def assign_file(self, fields: dict[str, Any]) -> OutFile | None:
+        """The file for this job's result, or None when that file is up to date."""
+        spec = Submission.of(fields, {}).spec
+        address = fields["input"]
+        if pinning.is_path(address):
+            uri = path = pinning.printable(Path(address).absolute())
+        else:
+            uri = pinning.public_url(address)
+            path = urlsplit(uri).path
+        self._times_named[uri] += 1
+        source = f"{self._times_named[uri]} {spec.key or ''} {uri}"
+        if source not in self._stem_by_source:
+            wanted = file_stem(spec.key or stem_of(path) or "sample")
+            self._stem_by_source[source] = self._reserve_stem(wanted)
+        models = [self._settings.speech_model, self._settings.vision_model]
+        options = msgspec.json.encode([spec.options(), spec.metadata, *models], order="sorted")
+        file = OutFile(source, self._stem_by_source[source], options)
+        return None if self._is_up_to_date(file, address) else file
 
-    def write(self, place: Place, result: Result) -> None:
-        result = msgspec.structs.replace(result, key=place.stem)
-        name, error_name = place.stem + self._format.extension, place.stem + ERROR_EXTENSION
+    def write(self, file: OutFile, result: Result) -> None:
+        result = msgspec.structs.replace(result, key=file.stem)
+        error_name = file.stem + ERROR_EXTENSION
         fingerprint = None
-        self._record(place, None)  # so that a crash in between leaves no stale claim
+        # Cleared first, so that a crash cannot leave the old fingerprint on the new content.
+        self._append_to_manifest(file, None)
         if result.status == Status.SUCCEEDED:
+            name = file.stem + self._format.extension
             self._store.put(name, self._format.render(result), replace=True)
             self._store.delete(error_name)
-            fingerprint = _fingerprint(place, result.input.version)
+            fingerprint = _fingerprint(file, result.input.version)
         else:
             self._store.put(error_name, FORMATS["json"].render(result), replace=True)
-        self._record(place, fingerprint)
+        self._append_to_manifest(file, fingerprint)
 
-    def _record(self, place: Place, fingerprint: str | None) -> None:
-        line = RecordLine(1, place.source, place.stem, self._format.extension, fingerprint)
+    def _is_up_to_date(self, file: OutFile, address: str) -> bool:
+        recorded = self._fingerprints.get((file.source, self._format.extension))
+        if not recorded or not self._exists(file.stem):
+            return False
+        return recorded == _fingerprint(file, self._input_version(address))
+
+    def _exists(self, stem: str) -> bool:
+        return (self._folder / (stem + self._format.extension)).exists()
+
+    def _append_to_manifest(self, file: OutFile, fingerprint: str | None) -> None:
+        extension = self._format.extension
+        entry = ManifestEntry(MANIFEST_VERSION, file.source, file.stem, extension, fingerprint)
         try:
-            with (self._folder / RECORD).open("ab") as record:
-                record.write(b"\n" + msgspec.json.encode(line))
+            with (self._folder / MANIFEST).open("ab") as manifest:
+                # The line break comes first, in case a crash cut off the line before.
+                manifest.write(b"\n" + msgspec.json.encode(entry))
         except OSError as error:
             raise Unavailable(f"{self._folder} cannot be written: {error.strerror}") from None
 
-    def _free(self, stem: str) -> str:
-        """Never the name of another input's result, nor of a file that we did not write."""
-        name, repeats = stem, 0
-        while (
-            name.casefold() in self._taken
-            or (self._folder / (name + self._format.extension)).exists()
-        ):
-            repeats += 1
-            name = f"{stem}_{repeats}"
-        self._taken.add(name.casefold())
-        return name
+    def _reserve_stem(self, wanted: str) -> str:
+        """`wanted`, or `wanted_1` and so on: the first that no other input or file has."""
+        stem = wanted
+        suffix = 0
+        while stem.casefold() in self._used_stems or self._exists(stem):
+            suffix += 1
+            stem = f"{wanted}_{suffix}"
+        self._used_stems.add(stem.casefold())
+        return stem
 
-    def _version(self, address: str) -> str | None:
+    def _input_version(self, address: str) -> str | None:
         if address.startswith("s3://"):
             return pinning.pin_object(address).version
         if pinning.is_path(address):
@@ -116,5 +133,5 @@ class OutFolder:
         return None  # a URL's content is not known without fetching it
 
 
-def _fingerprint(place: Place, version: str | None) -> str | None:
-    return version and hashlib.sha256(place.options + version.encode()).hexdigest()
+def _fingerprint(file: OutFile, input_version: str | None) -> str | None:
+    return input_version and hashlib.sha256(file.options + input_version.encode()).hexdigest()

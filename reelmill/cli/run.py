@@ -16,10 +16,10 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from reelmill.cli.inputs import expand
+from reelmill.cli.inputs import collect_jobs
 from reelmill.cli.options import input_and_output_options, job_options
-from reelmill.cli.report import Report
-from reelmill.cli.waiting import follow, submit_all
+from reelmill.cli.results import ResultWriter
+from reelmill.cli.waiting import submit_pending, wait_for_results
 from reelmill.cli.worker import need_worker_packages
 from reelmill.client.sync_client import Client, Job, Submission
 from reelmill.tasks.ledger.records import job_folder
@@ -29,7 +29,7 @@ from reelmill.tasks.result import Result
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage.store import open_store
 
-DELIVERY_SECONDS = 30
+DELIVERY_SECONDS = 30  # the longest wait for the next copy or webhook
 
 
 @click.command()
@@ -52,32 +52,41 @@ def run(
     reelmill run door.mp4 --prompt "Who comes in, and when?"
     """
     settings = Settings.read()
-    report = Report(expand(inputs, lists, options, out, settings.store), format, out, settings)
+    jobs = collect_jobs(inputs, lists, options, out, settings.store)
+    writer = ResultWriter(jobs, format, out, settings)
     need_worker_packages()
-    submissions = [Submission.of(fields, {}) for fields in report.jobs]
+    submissions = [Submission.of(fields, {}) for fields in writer.pending]
     tasks = ",".join({submission.spec.resolved_task for submission in submissions})
     settings = replace(settings, tasks=tasks, drain_seconds=0, max_queued=len(submissions) + 1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     if program := redis_program():
         with contextlib.ExitStack() as stack:
-            report.deliver(lambda: _through_the_queue(stack, program, settings, report, verbose))
+            writer.write_and_exit(
+                lambda: _run_with_redis(stack, program, settings, writer, verbose)
+            )
     click.echo("No redis-server on PATH: running in this process, without the queue.", err=True)
     from reelmill.worker.runtime.without_redis import run_without_redis
 
-    report.deliver(lambda: run_without_redis(settings, submissions, report.show))
+    writer.write_and_exit(lambda: run_without_redis(settings, submissions, writer.show_progress))
 
 
-def _through_the_queue(
-    stack: contextlib.ExitStack, program: str, settings: Settings, report: Report, verbose: bool
+def _run_with_redis(
+    stack: contextlib.ExitStack,
+    program: str,
+    settings: Settings,
+    writer: ResultWriter,
+    verbose: bool,
 ) -> Iterator[tuple[int, Result]]:
+    """Starts a temporary Redis and a worker, which `stack` stops, and yields the results."""
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reelmill-")))
     url = stack.enter_context(private_redis(program, folder))
     settings = replace(settings, redis_url=url)
     client = Client(settings=settings, share_files=False)
+    # Filled below. The callback is registered first so that it runs after the worker has stopped.
     jobs: list[Job] = []
-    if settings.store is None:  # this ledger ends with the run, so nothing would expire them
-        stack.callback(_delete, settings, jobs)
+    if settings.store is None:  # this Redis ends with the run, so nothing would expire the files
+        stack.callback(_delete_job_files, settings, jobs)
     command = [sys.executable, "-P", "-m", "reelmill", "worker", *([] if verbose else ["--quiet"])]
     environment = os.environ | settings.as_environment()
     worker = stack.enter_context(
@@ -90,30 +99,30 @@ def _through_the_queue(
         if worker.poll() is not None:
             raise click.ClickException(f"the worker stopped with status {worker.returncode}")
 
-    jobs += submit_all(client, report)
-    yield from follow(client, jobs, report, check_worker)
-    _await_deliveries(jobs)
+    jobs += submit_pending(client, writer)
+    yield from wait_for_results(client, jobs, writer, check_worker)
+    _wait_for_deliveries(jobs)
 
 
-def _await_deliveries(jobs: list[Job]) -> None:
+def _wait_for_deliveries(jobs: list[Job]) -> None:
     deadline = time.monotonic() + DELIVERY_SECONDS
-    missed = []
+    undelivered = []
     for job in jobs:
         for kind in job.info().deliveries:
-            while (state := job.info().deliveries[kind]).status == "pending":
+            while (delivery := job.info().deliveries[kind]).status == "pending":
                 if time.monotonic() > deadline:
                     break
                 time.sleep(0.05)
-            if state.status == "delivered":
+            if delivery.status == "delivered":
                 deadline = time.monotonic() + DELIVERY_SECONDS
             else:
-                missed.append(f"{job.info().key}: {kind} was not delivered: {state.error}")
-    if missed:
-        raise click.ClickException("\n".join(missed))
+                undelivered.append(f"{job.info().key}: {kind} was not delivered: {delivery.error}")
+    if undelivered:
+        raise click.ClickException("\n".join(undelivered))
 
 
-def _delete(settings: Settings, jobs: list[Job]) -> None:
-    """The memory of their recordings stays, for the next question."""
+def _delete_job_files(settings: Settings, jobs: list[Job]) -> None:
+    """The media cache stays, for the next question about the same recording."""
     store = open_store(settings.store_url)
     for job in jobs:
         store.delete(job_folder(job.id))

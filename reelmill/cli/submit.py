@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from reelmill.cli.inputs import Fields, ListedObject, each_job, is_prefix, named_inputs
+from reelmill.cli.inputs import JobFields, ListedObject, expand_inputs, is_prefix, parse_inputs
 from reelmill.cli.options import input_and_output_options, job_options
-from reelmill.cli.report import Report
-from reelmill.cli.waiting import follow, submit_all
+from reelmill.cli.results import ResultWriter
+from reelmill.cli.waiting import submit_pending, wait_for_results
 from reelmill.client.sync_client import Client, Job
 from reelmill.tasks.backfill import Backfill, BackfillJob
 from reelmill.tasks.ledger.records import new_id
@@ -34,7 +34,7 @@ def submit(
 ) -> None:
     """Queue files, folders, lists or an S3 prefix as one batch.
 
-    Prints one job id a line. A prefix ends in a slash. The same call again goes on with the same
+    Prints one job id a line. A prefix ends in a slash. The same call again resumes the same
     batch.
 
     \b
@@ -43,16 +43,20 @@ def submit(
     reelmill submit talk.mp4 --prompt "What was decided?" --wait
     """
     settings = Settings.read()
-    client, named = Client(settings=settings), named_inputs(inputs, lists, options)
-    jobs = each_job(named, out, settings.store)
-    backfill = _backfill(settings, named) if any(map(is_prefix, named)) else None
+    client = Client(settings=settings)
+    parsed = parse_inputs(inputs, lists, options)
+    jobs = expand_inputs(parsed, out, settings.store)
+    backfill = _open_backfill(settings, parsed) if any(map(is_prefix, parsed)) else None
     if wait or out:
-        report = Report(list(jobs), format, out, settings)
-        report.deliver(lambda: follow(client, _submit_all(client, backfill, report), report))
+        writer = ResultWriter(list(jobs), format, out, settings)
+        writer.write_and_exit(
+            lambda: wait_for_results(client, _submit_pending(client, backfill, writer), writer)
+        )
     if backfill:
-        _stream(backfill, jobs)
+        _submit_and_print_ids(backfill, jobs)
         return
-    batch, count = new_id(), 0
+    batch = new_id()
+    count = 0
     for job in client.submit_each(jobs, batch):
         click.echo(job.id)
         count += 1
@@ -60,32 +64,38 @@ def submit(
         click.echo(f"batch {batch}: {count} jobs", err=True)
 
 
-def _backfill(settings: Settings, named: list[Fields]) -> Backfill:
+def _open_backfill(settings: Settings, parsed: list[JobFields]) -> Backfill:
     service = JobService.open(settings)
-    service.counts()  # a Redis that is down now is more likely a wrong address than an outage
-    return Backfill(service, named, command_retrier())
+    # Not retried: a Redis that is down at the start is more likely a wrong address than an outage.
+    service.counts()
+    return Backfill(service, parsed, command_retrier())
 
 
-def _enter(backfill: Backfill, fields: Fields, *, need_job: bool) -> BackfillJob:
+def _submit_to_backfill(backfill: Backfill, fields: JobFields, *, need_job: bool) -> BackfillJob:
     source = fields.source if isinstance(fields, ListedObject) else None
     return backfill.submit(fields, source, need_job=need_job)
 
 
-def _submit_all(client: Client, backfill: Backfill | None, report: Report) -> list[Job]:
+def _submit_pending(client: Client, backfill: Backfill | None, writer: ResultWriter) -> list[Job]:
     if backfill is None:
-        return submit_all(client, report)
+        return submit_pending(client, writer)
     click.echo(f"batch {backfill.batch}", err=True)
-    return [client.job(_enter(backfill, fields, need_job=True).job_id) for fields in report.jobs]
+    return [
+        client.job(_submit_to_backfill(backfill, fields, need_job=True).job_id)
+        for fields in writer.pending
+    ]
 
 
-def _stream(backfill: Backfill, jobs: Iterator[Fields]) -> None:
-    count = earlier = 0
+def _submit_and_print_ids(backfill: Backfill, jobs: Iterator[JobFields]) -> None:
+    count = 0
+    from_earlier_calls = 0
     for fields in jobs:
         if not count:
             click.echo(f"batch {backfill.batch}", err=True)
-        entered = _enter(backfill, fields, need_job=False)
-        count, earlier = count + 1, earlier + (not entered.new)
-        if entered.exists:
-            click.echo(entered.job_id)
-    before = f", {earlier} of them from before" if earlier else ""
-    click.echo(f"batch {backfill.batch}: {count} jobs{before}", err=True)
+        job = _submit_to_backfill(backfill, fields, need_job=False)
+        count += 1
+        from_earlier_calls += not job.new
+        if job.exists:
+            click.echo(job.job_id)
+    note = f", {from_earlier_calls} of them from before" if from_earlier_calls else ""
+    click.echo(f"batch {backfill.batch}: {count} jobs{note}", err=True)

@@ -1,4 +1,4 @@
-"""Keeps a child process, such as a worker, running."""
+"""Restarts a child process, such as a worker or Redis, whenever it exits."""
 
 from __future__ import annotations
 
@@ -17,61 +17,77 @@ from reelmill.tasks.settings import Settings
 
 log = logging.getLogger(__name__)
 
-LONGEST_PAUSE = 30.0
-Child = contextlib.AbstractContextManager[subprocess.Popen[bytes]]
-WORKER = [sys.executable, "-P", "-m", "reelmill", "worker"]
+MIN_BACKOFF_SECONDS = 0.5
+MAX_BACKOFF_SECONDS = 30.0
+STABLE_SECONDS = 60.0  # a child that has run for this long is not in a crash loop
+WORKER_COMMAND = [sys.executable, "-P", "-m", "reelmill", "worker"]
+
+ChildProcess = contextlib.AbstractContextManager[subprocess.Popen[bytes]]
 
 
 def worker_process(
-    settings: Settings, quiet: bool, variables: dict[str, str] | None = None
-) -> Child:
+    settings: Settings, quiet: bool, environment: dict[str, str] | None = None
+) -> ChildProcess:
     return child_process.child(
-        [*WORKER, *(["--quiet"] if quiet else [])],
-        env=os.environ | settings.as_environment() | (variables or {}),
+        [*WORKER_COMMAND, *(["--quiet"] if quiet else [])],
+        env=os.environ | settings.as_environment() | (environment or {}),
         stdout=sys.stderr,
         grace=settings.drain_seconds + 10,
     )
 
 
 def stop_on_signals() -> None:
-    """Each raises `KeyboardInterrupt`, unless it is ignored, as by nohup."""
+    """Makes SIGINT, SIGTERM and SIGHUP raise `KeyboardInterrupt`.
+
+    The last two stay ignored if they are, as under nohup.
+    """
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
 
 
 class Supervisor(contextlib.ExitStack):
-    """A child that is started again when it ends, after a pause that grows while it keeps dying."""
+    """Starts the child at once and stops it on exit. Call `poll` often to keep it running."""
 
-    def __init__(self, name: str, start: Callable[[], Child]) -> None:
+    def __init__(self, name: str, start: Callable[[], ChildProcess]) -> None:
         super().__init__()
-        self._name, self._start = name, start
-        self._pause, self._due = 0.0, float("inf")
-        self._failures = 0  # in a row
+        self._name = name  # starts the names of its log events
+        self._start = start
+        self._backoff_seconds = 0.0
+        self._restart_at: float | None = None  # on the monotonic clock
+        self._consecutive_exits = 0
         self._launch()
 
     @property
-    def keeps_failing(self) -> bool:
-        return self._failures >= 2 and time.monotonic() - self._launched < 2 * LONGEST_PAUSE
+    def in_crash_loop(self) -> bool:
+        return self._consecutive_exits >= 2 and not self._is_stable()
 
-    def tend(self) -> None:
-        now = time.monotonic()
-        if now >= self._due:
-            self._due = float("inf")
+    def poll(self) -> None:
+        """Notices that the child has exited, or restarts it once the back-off has passed."""
+        if self._restart_at is None:
+            if (status := self.process.poll()) is not None:
+                self._schedule_restart(status)
+        elif time.monotonic() >= self._restart_at:
+            self._restart_at = None
             try:
                 self._launch()
-            except Unavailable as error:  # the next call finds it dead again
+            except Unavailable as error:  # the next poll schedules another restart
                 log.error(f"{self._name}.start_failed", extra={"reason": error})
-        elif self._due == float("inf") and (status := self.process.poll()) is not None:
-            self.close()
-            steady = now - self._launched > 2 * LONGEST_PAUSE
-            self._failures = 1 if steady else self._failures + 1
-            self._pause = 0.5 if steady else min(2 * self._pause or 0.5, LONGEST_PAUSE)
-            self._due = now + self._pause
-            log.warning(
-                f"{self._name}.restarting", extra={"status": status, "seconds": self._pause}
-            )
+
+    def _schedule_restart(self, status: int) -> None:
+        self.close()
+        if self._is_stable():
+            self._consecutive_exits = 0
+            self._backoff_seconds = 0.0
+        self._consecutive_exits += 1
+        seconds = min(max(2 * self._backoff_seconds, MIN_BACKOFF_SECONDS), MAX_BACKOFF_SECONDS)
+        self._backoff_seconds = seconds
+        self._restart_at = time.monotonic() + seconds
+        log.warning(f"{self._name}.restarting", extra={"status": status, "seconds": seconds})
+
+    def _is_stable(self) -> bool:
+        return time.monotonic() - self._launched_at > STABLE_SECONDS
 
     def _launch(self) -> None:
-        self._launched = time.monotonic()
+        self._launched_at = time.monotonic()
         self.process = self.enter_context(self._start())

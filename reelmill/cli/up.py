@@ -18,7 +18,7 @@ import click
 from msgspec.structs import replace
 
 from reelmill.api.settings import ApiSettings
-from reelmill.cli.api import listening_options
+from reelmill.cli.api import server_options
 from reelmill.cli.supervisor import Supervisor, stop_on_signals, worker_process
 from reelmill.cli.worker import need_worker_packages
 from reelmill.tasks.errors import InvalidSettings, Unavailable
@@ -36,11 +36,11 @@ from reelmill.tasks.settings import Settings, announced
 if TYPE_CHECKING:
     from litestar import Litestar
 
-DRAIN_SECONDS = "1"  # unless set: a job that is handed back resumes at the next start
+DRAIN_SECONDS = "1"  # the default here; a job that is cut short resumes at the next start
 
 
 @click.command()
-@listening_options
+@server_options
 def up(host: str, port: int, quiet: bool) -> None:
     """Run Redis, a worker, the API and the dashboard.
 
@@ -56,49 +56,50 @@ def up(host: str, port: int, quiet: bool) -> None:
     from reelmill.api.server import listen, listener_url
 
     settings = Settings.read({"REELMILL_DRAIN_SECONDS": DRAIN_SECONDS} | os.environ)
-    api = ApiSettings.read()
+    api_settings = ApiSettings.read()
     if not (program := redis_program()):
         raise click.ClickException(f"there is no redis-server on PATH: {INSTALL_REDIS}")
     need_worker_packages()
     configure_logging(logging.WARNING if quiet else logging.INFO)
-    logging.getLogger("reelmill.api").setLevel(logging.WARNING)  # the dashboard asks every second
+    logging.getLogger("reelmill.api").setLevel(logging.WARNING)  # the dashboard polls every second
     stop_on_signals()
 
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
-        folder = stack.enter_context(_sole_use_of(settings.home_folder))
-        listener = stack.enter_context(listen(api, host, port))
+        folder = stack.enter_context(_lock_home(settings.home_folder))
+        listener = stack.enter_context(listen(api_settings, host, port))
         address = stack.enter_context(socket_for(folder))
         redis = stack.enter_context(
             Supervisor("redis", lambda: redis_server(program, folder, address))
         )
         settings = replace(settings, redis_url=f"unix://{address}")
-        app = create_app(settings, api)
+        app = create_app(settings, api_settings)
         stack.enter_context(announced(settings))
         worker = stack.enter_context(Supervisor("worker", lambda: worker_process(settings, quiet)))
-        stack.enter_context(_serving(app, listener))
-        _greet(listener_url(listener, host), settings)
+        stack.enter_context(_serve_in_thread(app, listener))
+        _print_instructions(listener_url(listener, host), settings)
         _supervise(redis, worker, Fleet(Ledger(settings)))
 
 
 def _supervise(redis: Supervisor, worker: Supervisor, fleet: Fleet) -> None:
-    """A worker that gives up before it was ever ready has a fault that a restart would not mend."""
-    began, was_ready = datetime.now(UTC), False
+    """Restarts what exits, except a worker that fails before it was ever ready."""
+    started_at = datetime.now(UTC)
+    was_ready = False
     while True:
         if not was_ready:
             with contextlib.suppress(Unavailable):
-                was_ready = any(each.started_at >= began for each in fleet.workers())
+                was_ready = any(each.started_at >= started_at for each in fleet.workers())
             if was_ready:
                 click.echo("The worker is ready.", err=True)
-            elif worker.process.poll() in (1, 2):
+            elif worker.process.poll() in (1, 2):  # an error of its own, not a signal
                 raise click.ClickException("the worker did not start; try `reelmill doctor`")
-        redis.tend()
-        worker.tend()
+        redis.poll()
+        worker.poll()
         time.sleep(0.1)
 
 
 @contextlib.contextmanager
-def _sole_use_of(home: Path) -> Iterator[Path]:
-    """Gives Redis's folder. The system drops the lock however this process ends."""
+def _lock_home(home: Path) -> Iterator[Path]:
+    """Yields Redis's folder. The system releases the lock however this process ends."""
     import fcntl  # not on Windows, where a producer's commands must still load
 
     folder = home / "redis"
@@ -122,7 +123,7 @@ def _sole_use_of(home: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _serving(app: Litestar, listener: socket.socket) -> Iterator[None]:
+def _serve_in_thread(app: Litestar, listener: socket.socket) -> Iterator[None]:
     from reelmill.api.server import create_server
 
     server = create_server(app)
@@ -136,15 +137,15 @@ def _serving(app: Litestar, listener: socket.socket) -> Iterator[None]:
         thread.join(2)  # a player or an event stream would hold it open for long
 
 
-def _greet(url: str, settings: Settings) -> None:
+def _print_instructions(url: str, settings: Settings) -> None:
     home = shlex.quote(str(settings.home_folder))
-    same = "" if settings.home == Settings().home else f"REELMILL_HOME={home} "
-    if "REELMILL_REDIS_URL" in os.environ:  # it would lead other commands elsewhere
-        same += "REELMILL_REDIS_URL= "
+    prefix = "" if settings.home == Settings().home else f"REELMILL_HOME={home} "
+    if "REELMILL_REDIS_URL" in os.environ:  # other commands would use that Redis, not ours
+        prefix += "REELMILL_REDIS_URL= "
     click.echo(f"Reelmill is up at {url}")
     click.echo(
         f"Open it in a browser, or in another terminal:\n\n"
-        f"  {same}reelmill submit talk.mp3 --wait\n  {same}reelmill jobs\n\n"
+        f"  {prefix}reelmill submit talk.mp3 --wait\n  {prefix}reelmill jobs\n\n"
         "The worker is loading its models; the first start downloads them. Ctrl-C stops.",
         err=True,
     )

@@ -1,4 +1,4 @@
-"""Submits a report's jobs and follows them to their end."""
+"""Submits a command's jobs and waits for their results, showing progress."""
 
 from __future__ import annotations
 
@@ -8,47 +8,59 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from reelmill.cli.report import Report, plain
+from reelmill.cli.results import ResultWriter, sanitize
 from reelmill.client.sync_client import Client, Job
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.result import Result
 from reelmill.tasks.retry import command_retrier
 
-WATCHED = 512  # jobs of a batch start in order, so only the oldest open ones are polled
+# The jobs of a batch start in order, so only the oldest unfinished ones are polled.
+POLLED_FOR_RESULTS = 512
+POLLED_FOR_PROGRESS = 16
 
 
-def submit_all(client: Client, report: Report) -> list[Job]:
+def submit_pending(client: Client, writer: ResultWriter) -> list[Job]:
     jobs = []
-    for job in client.submit_each(report.jobs, new_id()):
+    for job in client.submit_each(writer.pending, new_id()):
         jobs.append(job)
-        report.show(f"queued {len(jobs)} of {len(report.jobs)}", 0)
+        writer.show_progress(f"queued {len(jobs)} of {len(writer.pending)}", 0)
     return jobs
 
 
-def follow(
-    client: Client, jobs: list[Job], report: Report, check: Callable[[], None] = lambda: None
+def wait_for_results(
+    client: Client,
+    jobs: list[Job],
+    writer: ResultWriter,
+    check_worker: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[int, Result]]:
-    """`check` is called between polls, and raises to give up."""
-    positions: dict[str, list[int]] = {}  # an idempotency key can name one job twice
+    """Each result as its job ends, with the job's position in `jobs`.
+
+    `check_worker` is called between polls, and raises to stop the wait.
+    """
+    # Job id -> positions. With an idempotency key, one job can be in `jobs` twice.
+    unfinished: dict[str, list[int]] = {}
     for position, job in enumerate(jobs):
-        positions.setdefault(job.id, []).append(position)
-    retrier, told = command_retrier(), set()
-    while positions:
-        watched = [client.job(job_id) for job_id in itertools.islice(positions, WATCHED)]
+        unfinished.setdefault(job.id, []).append(position)
+    with_retries = command_retrier()
+    printed_errors = set()
+    while unfinished:
+        polled = [client.job(job_id) for job_id in itertools.islice(unfinished, POLLED_FOR_RESULTS)]
         with contextlib.suppress(TimeoutError):
-            for result in client.as_completed(watched, timeout=0.5):
-                yield from ((position, result) for position in positions.pop(result.id))
-        if positions:
-            check()
-        infos = [retrier(job.info) for job in watched[:16] if job.id in positions]
+            for result in client.as_completed(polled, timeout=0.5):
+                yield from ((position, result) for position in unfinished.pop(result.id))
+        if unfinished:
+            check_worker()
+        oldest = [job for job in polled[:POLLED_FOR_PROGRESS] if job.id in unfinished]
+        infos = [with_retries(job.info) for job in oldest]
         for info in infos:
-            if info.status.final:  # its result could not be read just now
+            if info.status.final:  # it has just ended, or its result could not be read
                 result = client.job(info.id).wait()
-                yield from ((position, result) for position in positions.pop(result.id))
-            elif info.error and info.error.message not in told:
-                told.add(info.error.message)
-                click.echo(plain(f"{info.key}: {info.error.message}"), err=True)
-        done = len(jobs) - len(positions)
+                yield from ((position, result) for position in unfinished.pop(result.id))
+            elif info.error and info.error.message not in printed_errors:  # it will be retried
+                printed_errors.add(info.error.message)
+                click.echo(sanitize(f"{info.key}: {info.error.message}"), err=True)
+        done = len(jobs) - len(unfinished)
         started = done or any(info.attempts for info in infos)
         label = f"{done} of {len(jobs)} done" if started else "waiting for the worker"
-        report.show(label, done + sum(info.progress for info in infos if info.id in positions))
+        in_progress = sum(info.progress for info in infos if info.id in unfinished)
+        writer.show_progress(label, done + in_progress)

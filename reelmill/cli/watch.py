@@ -32,7 +32,7 @@ from reelmill.tasks.settings import Settings
 )  # fmt: skip
 @click.option(
     "--settle", type=click.FloatRange(0, 1e9), default=5.0, metavar="SECONDS",
-    help="How long a local file must stay unchanged to count as whole. Default: 5.",
+    help="How long a local file must stay unchanged to count as complete. Default: 5.",
 )  # fmt: skip
 @click.option("--events", metavar="URL", help="An SQS queue that gets the bucket's events.")
 @job_options

@@ -25,7 +25,7 @@ def need_worker_packages() -> None:
 @click.command()
 @click.option("--tasks", metavar="LIST", help="transcribe, ask or both. Default: transcribe,ask.")
 @click.option("--concurrency", type=int, help="Jobs in flight. Default: 384 on a GPU, else 16.")
-@click.option("--gpus", metavar="all|LIST", help="Start one worker for each of these cards.")
+@click.option("--gpus", metavar="all|LIST", help="Start one worker for each of these GPUs.")
 @click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors.")
 def worker(tasks: str | None, concurrency: int | None, gpus: str | None, quiet: bool) -> None:
     """Take jobs from Redis until stopped. The same as `celery -A reelmill.worker worker`.
@@ -40,9 +40,9 @@ def worker(tasks: str | None, concurrency: int | None, gpus: str | None, quiet: 
     settings = Settings.read(os.environ | overrides)
     need_worker_packages()
     if gpus is not None:
-        from reelmill.cli.gpus import work_on_each
+        from reelmill.cli.gpus import run_worker_per_gpu
 
-        work_on_each(gpus, settings, quiet)
+        run_worker_per_gpu(gpus, settings, quiet)
         return
     from reelmill.worker.runtime.celery_app import create_app
 

@@ -4,7 +4,7 @@ import httpx
 import pytest
 from msgspec.structs import replace
 
-from tests.api.rig import StandIn, serving
+from tests.api.harness import StubWorker, running_api
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def start(settings):
 
         def start(**changes):
             api = {name: changes.pop(name) for name in list(changes) if name.startswith("api_")}
-            url = stack.enter_context(serving(replace(settings, **changes), **api))
+            url = stack.enter_context(running_api(replace(settings, **changes), **api))
             client = httpx.Client(base_url=url, trust_env=False, timeout=30)
             return stack.enter_context(client)
 
@@ -28,4 +28,4 @@ def api(start):
 
 @pytest.fixture
 def worker(settings):
-    return StandIn(settings)
+    return StubWorker(settings)

@@ -12,7 +12,7 @@ from reelmill.api.settings import ApiSettings
 from reelmill.cli import main
 from reelmill.tasks.errors import InvalidSettings
 from reelmill.tasks.service import JobService
-from tests.api.rig import SECRET, URL, environment
+from tests.api.harness import SECRET, URL, environment
 from tests.servers import Redis
 
 TOKENS = "ann:token-a,bob:token-b"
@@ -20,7 +20,8 @@ ANN, BOB = ({"Authorization": f"Bearer token-{letter}"} for letter in "ab")
 
 
 def test_every_route_but_health_and_schema_needs_a_token(start):
-    api, unguarded = start(api_tokens=TOKENS), set()
+    api = start(api_tokens=TOKENS)
+    unguarded = set()
     for path, methods in api.get("/openapi.json").json()["paths"].items():
         for method in methods:
             for value in ("Bearer", "Bearer token-c", "Basic token-a", "Bearer ann:token-a"):
@@ -36,7 +37,8 @@ def test_every_route_but_health_and_schema_needs_a_token(start):
 
 def test_a_tenant_sees_nothing_of_another(start, worker):
     api = start(api_tokens=TOKENS, api_metrics_token="all", webhook_secret=SECRET)
-    batch, key = "b" * 32, {"Idempotency-Key": "k"}
+    batch = "b" * 32
+    key = {"Idempotency-Key": "k"}
     job_id = api.post(f"/v1/jobs?batch={batch}", files={"file": b"x"}, headers=ANN | key).json()[
         "id"
     ]
@@ -57,10 +59,10 @@ def test_a_tenant_sees_nothing_of_another(start, worker):
     own = api.post("/v1/jobs", files={"file": b"y"}, headers=BOB | key).json()["id"]
     assert [worker.service.record(each).tenant for each in (job_id, own)] == ["ann", "bob"]
     assert len({api.get("/v1/webhook-secret", headers=each).text for each in (ANN, BOB)}) == 2
-    monitor = {"Authorization": "Bearer all"}
+    scraper = {"Authorization": "Bearer all"}
     assert '"queued"} 1' in api.get("/metrics", headers=BOB).text
-    assert '"queued"} 2' in api.get("/metrics", headers=monitor).text
-    assert api.get("/v1/jobs", headers=monitor).status_code == 401
+    assert '"queued"} 2' in api.get("/metrics", headers=scraper).text
+    assert api.get("/v1/jobs", headers=scraper).status_code == 401
 
 
 def test_a_caller_names_only_its_own_prefixes_and_never_the_store(start, bucket):
@@ -145,7 +147,7 @@ def test_a_bad_setting_is_named_but_not_shown(variable, value):
     assert "hush" not in str(raised.value)
 
 
-def test_the_command_warns_of_a_forgetful_redis_and_shows_no_secret(settings, tmp_path):
+def test_the_command_warns_of_a_redis_without_persistence_and_shows_no_secret(settings, tmp_path):
     signed = "https://me:hush@media.invalid/a.mp3?X-Amz-Signature=hush"
     with Redis(tmp_path, "--appendonly", "no") as redis:
         variables = environment(

@@ -1,6 +1,6 @@
 import json
 
-from tests.api.rig import URL
+from tests.api.harness import URL
 
 SPEC = {"input": URL}
 
@@ -19,7 +19,8 @@ def test_each_line_gets_a_job_or_an_error(api):
 
 def test_a_batch_has_counts_cancel_and_retry_and_can_grow(api, worker):
     receipt = api.post("/v1/batches", json=[SPEC] * 2).json()
-    batch, path = receipt["id"], f"/v1/batches/{receipt['id']}"
+    batch = receipt["id"]
+    path = f"/v1/batches/{receipt['id']}"
     assert api.post(f"/v1/batches?batch={batch}", json=[SPEC]).json()["id"] == batch
     api.post(f"/v1/jobs?batch={batch}", files={"file": b"x"})
     worker.finish(receipt["jobs"][0]["id"], "bad")

@@ -16,7 +16,8 @@ from reelmill.tasks.result import Models, Segment, Usage
 from tests.needs import ROOT, need_module, need_program
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
-VIDEO, SOUND = ROOT / "samples/garden.mp4", ROOT / "samples/meeting.opus"
+VIDEO = ROOT / "samples/garden.mp4"
+SOUND = ROOT / "samples/meeting.opus"
 
 
 @pytest.fixture(scope="module")
@@ -33,14 +34,14 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    faults = []
+    errors = []
     with browser.new_context() as context:
         page = context.new_page()
         page.set_default_timeout(20_000)
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("console", lambda line: faults.append(line.text) if line.type == "error" else None)
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("console", lambda line: errors.append(line.text) if line.type == "error" else None)
         yield page
-    assert not [fault for fault in faults if "Failed to load resource" not in fault]
+    assert not [error for error in errors if "Failed to load resource" not in error]
 
 
 def upload(api, name, content=b"words", **options):
@@ -48,7 +49,7 @@ def upload(api, name, content=b"words", **options):
 
 
 def succeed(worker, job_id, **fields):
-    record = worker.service.ledger.claim(job_id, "stand-in")
+    record = worker.service.ledger.claim(job_id, "stub")
     result = replace(
         record.blank_result(), status="succeeded", finished_at=datetime.now(UTC), **fields
     )
@@ -124,7 +125,7 @@ def test_a_dropped_video_gets_its_answer_notes_and_dimmed_frames(page, start, wo
     page.get_by_label("API token").wait_for()
 
 
-def test_a_question_about_sound_asks_for_no_picture_and_a_refusal_shows(page, start, worker):
+def test_a_question_about_sound_asks_for_no_picture_and_an_error_shows(page, start, worker):
     api = start(max_queued=1)
     page.goto(str(api.base_url))
     assert worker.service.record(drop(page, SOUND, "Who?", "Ask")).definition.spec.artifacts == ()

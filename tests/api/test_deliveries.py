@@ -15,7 +15,7 @@ from reelmill.tasks.delivery.webhooks import event_of, tenant_secret
 from reelmill.tasks.result import Input
 from reelmill.tasks.service import JobService
 from reelmill.tasks.storage.store import open_store
-from tests.api.rig import GOLDEN, SECRET, receiver, repeating
+from tests.api.harness import GOLDEN, SECRET, receiver, repeating
 from tests.servers import wait_until
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -179,7 +179,9 @@ def test_a_receiver_that_hangs_holds_up_no_other(client, worker, dispatcher):
 
 
 def test_the_event_keeps_its_form():
-    event, golden = json.loads(event_of(RESULT)), (GOLDEN / "webhook_v1.json").read_text()
-    data, golden_data = event.pop("data"), (golden := json.loads(golden)).pop("data")
+    event = json.loads(event_of(RESULT))
+    golden = (GOLDEN / "webhook_v1.json").read_text()
+    data = event.pop("data")
+    golden_data = (golden := json.loads(golden)).pop("data")
     assert event == golden
     assert {name: data[name] for name in golden_data} == golden_data

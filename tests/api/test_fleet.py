@@ -11,7 +11,7 @@ from reelmill.tasks.ledger import fleet as fleet_module
 from reelmill.tasks.ledger.fleet import Fleet, WorkerReporter
 from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.result import Models, Usage
-from tests.api.rig import URL
+from tests.api.harness import URL
 from tests.servers import wait_until
 from tests.workers import FakeWorker
 
@@ -69,7 +69,9 @@ def test_queues_show_their_depth_and_oldest_job_across_priorities(api, worker):
     oldest = submit(api, priority=0)
     time.sleep(0.5)
     began = time.time()
-    submit(api, priority=3), submit(api), submit(api, prompt="Who?")
+    submit(api, priority=3)
+    submit(api)
+    submit(api, prompt="Who?")
     figures = scrape(api)
     assert (figures["queue_depth transcribe"], figures["queue_depth ask"]) == (3, 1)
     assert figures["queue_oldest_seconds transcribe"] >= 0.5
@@ -100,7 +102,8 @@ def test_a_report_without_a_reply_counts_exactly_once(api, worker, monkeypatch, 
     blank = worker.service.record(submit(api, prompt="Who?", start=10, end=40)).blank_result()
     usage = Usage(visual_tokens=100, visual_tokens_kept=30)
     result = replace(blank, status="succeeded", duration=60.0, usage=usage)
-    reporter, tally = WorkerReporter(worker.service.ledger, "w", lambda: 0), Fleet.report
+    reporter = WorkerReporter(worker.service.ledger, "w", lambda: 0)
+    tally = Fleet.report
 
     def unanswered(*arguments):
         if arrived:
@@ -118,7 +121,7 @@ def test_a_report_without_a_reply_counts_exactly_once(api, worker, monkeypatch, 
     assert figures["media_seconds_total ask"] == 60
 
 
-def test_a_silent_worker_runs_out_and_its_model_folder_is_not_shown(api, settings):
+def test_a_silent_worker_expires_and_its_model_folder_is_not_shown(api, settings):
     reporter = WorkerReporter(Ledger(replace(settings, lease_seconds=1)), "w", lambda: 0)
     choices = {"ask": ["org/name", "/srv/models/other"]}
     reporter.join({"ask"}, Models("/srv/models/mine", "org/name"), "cuda", choices)
@@ -130,7 +133,8 @@ def test_a_silent_worker_runs_out_and_its_model_folder_is_not_shown(api, setting
 
 
 def test_what_version_1_stored_is_read(api, worker):
-    redis, prefix = worker.service.ledger.redis, worker.service.ledger.prefix
+    redis = worker.service.ledger.redis
+    prefix = worker.service.ledger.prefix
     stored = (
         '{"version":1,"name":"gpu-1:7","release":"0.1.0","tasks":["ask"],"device":"cuda",'
         '"models":{"speech":"a","vision":"b"},"running":3,"started_at":"2026-01-01T00:00:00Z"}'

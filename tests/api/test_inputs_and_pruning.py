@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from reelmill.api.routes import inputs
 from reelmill.tasks.ledger.ledger import Lease
-from tests.api.rig import URL
+from tests.api.harness import URL
 
 TOKENS = "ann:token-a,bob:token-b"
 ANN, BOB = ({"Authorization": f"Bearer token-{letter}"} for letter in "ab")
@@ -20,7 +20,8 @@ def test_an_input_is_served_in_ranges(start, request, where):
     api = (
         start(store=f"s3://{request.getfixturevalue('bucket')}/mill") if where == "s3" else start()
     )
-    path, size = f"{upload(api)}/input", len(CONTENT)
+    path = f"{upload(api)}/input"
+    size = len(CONTENT)
     for asked, first, last in [
         ("0-0", 0, 0),
         ("7-600000", 7, 600000),
@@ -33,8 +34,8 @@ def test_an_input_is_served_in_ranges(start, request, where):
         assert (response.status_code, response.content) == (206, CONTENT[first : last + 1])
         assert response.headers["Content-Range"] == f"bytes {first}-{last}/{size}"
         assert response.headers["Content-Type"] == "audio/ogg"
-    for passed_over in ("", "bytes=-", "bytes=9-2", "bytes=0-1,4-5", "lines=1-2"):
-        response = api.get(path, headers={"Range": passed_over})
+    for ignored in ("", "bytes=-", "bytes=9-2", "bytes=0-1,4-5", "lines=1-2"):
+        response = api.get(path, headers={"Range": ignored})
         assert (response.status_code, response.content) == (200, CONTENT)
     for beyond in (f"{size}-", "-0"):
         response = api.get(path, headers={"Range": f"bytes={beyond}"})
@@ -57,7 +58,8 @@ def test_an_input_that_is_only_named_is_not_fetched(api):
 
 def test_a_ticket_opens_one_input_for_a_while_and_nothing_else(start, monkeypatch):
     api = start(api_tokens=TOKENS)
-    job, other = upload(api, headers=ANN), upload(api, headers=ANN)
+    job = upload(api, headers=ANN)
+    other = upload(api, headers=ANN)
     for method, end in [("GET", "input"), ("POST", "ticket"), ("GET", "pruning")]:
         assert api.request(method, f"{job}/{end}", headers=BOB).status_code == 404
     ticket = api.post(f"{job}/ticket", headers=ANN).json()["ticket"]

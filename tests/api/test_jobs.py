@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from reelmill import Result
 from reelmill.tasks.ledger.ledger import Lease
 from reelmill.tasks.ledger.records import input_key
-from tests.api.rig import URL, StandIn
+from tests.api.harness import URL, StubWorker
 from tests.servers import Redis, wait_until
 
 
@@ -21,7 +21,7 @@ def submit(api, **fields):
     return response.json()["id"]
 
 
-def refusal(response):
+def error_of(response):
     error = response.json()["error"]
     return response.status_code, error["code"], error["field"]
 
@@ -37,7 +37,7 @@ def test_an_accepted_job_is_in_the_ledger(api, worker):
 def test_a_result_comes_in_every_format(api, worker):
     job_id = submit(api, metadata={"客": 1})
     path = f"/v1/jobs/{job_id}/result"
-    assert refusal(api.get(path))[:2] == (409, "wrong_state")
+    assert error_of(api.get(path))[:2] == (409, "wrong_state")
     worker.finish(job_id, "grüß dich")
     assert api.get(path).json()["metadata"] == {"客": 1}
     assert api.get(f"{path}?format=text").text == "grüß dich\n"
@@ -45,7 +45,7 @@ def test_a_result_comes_in_every_format(api, worker):
     assert api.get(f"{path}?format=vtt").text.startswith("WEBVTT")
     packed = api.get(path, headers={"Accept": "application/msgpack"}).content
     assert Result.from_msgpack(packed).text == "grüß dich"
-    assert refusal(api.get(f"{path}?format=pdf")) == (422, "invalid", "format")
+    assert error_of(api.get(f"{path}?format=pdf")) == (422, "invalid", "format")
 
 
 def test_a_failed_job_has_a_json_result_but_no_text_and_can_be_retried(api, worker):
@@ -53,7 +53,7 @@ def test_a_failed_job_has_a_json_result_but_no_text_and_can_be_retried(api, work
     assert api.post(f"{path}/retry").status_code == 409
     worker.finish(job_id, "bad")
     assert api.get(f"{path}/result").json()["error"]["code"] == "unreadable_media"
-    assert refusal(api.get(f"{path}/result?format=srt"))[:2] == (409, "job_failed")
+    assert error_of(api.get(f"{path}/result?format=srt"))[:2] == (409, "job_failed")
     assert api.post(f"{path}/retry").json()["status"] == "queued"
     assert api.post(f"{path}/cancel").json()["status"] == "cancelled"
 
@@ -78,23 +78,23 @@ def test_errors_name_the_field_at_fault(api):
         ({"webhook": "https://hooks.invalid/"}, "webhook"),  # no secret is set
     ]:
         response = api.post("/v1/jobs", json={"input": URL, **fields})
-        assert refusal(response) == (422, "invalid", field)
-    assert refusal(api.get("/v1/jobs?limt=3")) == (422, "invalid", "limt")
+        assert error_of(response) == (422, "invalid", field)
+    assert error_of(api.get("/v1/jobs?limt=3")) == (422, "invalid", "limt")
     for query, field in [("limit=0", "limit"), ("cursor=-1", "cursor"), ("id=a&" * 101, "id")]:
         response = api.get(f"/v1/jobs?{query}")
-        assert refusal(response) == (422, "invalid", field)
+        assert error_of(response) == (422, "invalid", field)
         assert response.json()["error"]["message"].startswith(f"{field}: Expected")
 
 
 def test_a_broken_body_is_refused_with_its_cause(api):
     for body in (b"", b"{", b"\xff", b"[" * 100_000, b'{"input": "\\ud800"}'):
-        assert refusal(api.post("/v1/jobs", content=body))[:2] == (400, "malformed")
+        assert error_of(api.post("/v1/jobs", content=body))[:2] == (400, "malformed")
     assert api.post("/v1/jobs", json=[1]).status_code == 422
     assert api.post("/v1/jobs", data={"input": URL}).status_code == 415
     assert api.post("/v1/jobs", content=b" " * (9 << 20)).status_code == 413
-    assert refusal(api.get("/v2/jobs"))[:2] == (404, "no_such_route")
-    assert refusal(api.put("/v1/jobs"))[:2] == (405, "method_not_allowed")
-    assert refusal(api.get("/v1/jobs/nothing"))[:2] == (404, "not_found")
+    assert error_of(api.get("/v2/jobs"))[:2] == (404, "no_such_route")
+    assert error_of(api.put("/v1/jobs"))[:2] == (405, "method_not_allowed")
+    assert error_of(api.get("/v1/jobs/nothing"))[:2] == (404, "not_found")
 
 
 def test_one_idempotency_key_gives_one_job(api, worker):
@@ -107,8 +107,8 @@ def test_one_idempotency_key_gives_one_job(api, worker):
     worker.finish(job_id)
     assert post(priority=1).json() == {"id": job_id, "status": "succeeded"}
     assert submit(api, idempotency_key="ключ") == job_id
-    assert refusal(post(priority=2))[:2] == (409, "idempotency_conflict")
-    assert refusal(post(idempotency_key="other"))[2] == "idempotency_key"
+    assert error_of(post(priority=2))[:2] == (409, "idempotency_conflict")
+    assert error_of(post(idempotency_key="other"))[2] == "idempotency_key"
 
 
 def test_an_upload_is_known_by_its_content(api, worker):
@@ -125,7 +125,8 @@ def test_an_upload_is_known_by_its_content(api, worker):
 @pytest.mark.parametrize("place", ["folder", "s3"])
 def test_an_upload_reaches_the_store_whole_and_goes_with_its_job(place, start, settings, request):
     store = f"s3://{request.getfixturevalue('bucket')}/store" if place == "s3" else None
-    api, worker = start(store=store), StandIn(replace(settings, store=store))
+    api = start(store=store)
+    worker = StubWorker(replace(settings, store=store))
     content = os.urandom(1 << 20) * 17 + b"\r\n--"
     parts = [("file", ("会議 1+1.mp4", content)), ("spec", (None, '{"prompt": "Who?"}'))]
     job_id = api.post("/v1/jobs", files=parts).json()["id"]
@@ -140,7 +141,8 @@ def test_an_upload_reaches_the_store_whole_and_goes_with_its_job(place, start, s
 
 
 def test_a_refused_upload_leaves_nothing(start, worker):
-    api, file = start(max_input_bytes=100), ("file", ("a.wav", b"x"))
+    api = start(max_input_bytes=100)
+    file = ("file", ("a.wav", b"x"))
     for parts, expected in [
         ([file, ("spec", (None, '{"fps": 0}'))], (422, "invalid", "fps")),
         ([("spec", (None, "{")), file], (400, "malformed", "spec")),
@@ -150,7 +152,7 @@ def test_a_refused_upload_leaves_nothing(start, worker):
         ([("spec", (None, "{}"))], (422, "invalid", "file")),
         ([("file", ("a.wav", bytes(101)))], (413, "too_large", "file")),
     ]:
-        assert refusal(api.post("/v1/jobs", files=parts)) == expected
+        assert error_of(api.post("/v1/jobs", files=parts)) == expected
     cut = b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\nhalf'
     headers = {"Content-Type": "multipart/form-data; boundary=b"}
     assert api.post("/v1/jobs", content=cut, headers=headers).status_code == 400
@@ -187,7 +189,7 @@ def test_a_full_queue_says_when_to_come_back(start, worker):
     assert worker.stored() == []
 
 
-def test_the_api_rides_out_a_killed_redis(start, tmp_path):
+def test_the_api_recovers_from_a_killed_redis(start, tmp_path):
     with Redis(tmp_path) as redis:
         api = start(redis_url=redis.url)
         job_id = submit(api)
@@ -229,7 +231,8 @@ def test_jobs_are_listed_in_pages_and_counted(api, worker):
 
 
 def test_events_follow_a_job_to_its_end(api, worker):
-    job_id, ledger = submit(api), worker.service.ledger
+    job_id = submit(api)
+    ledger = worker.service.ledger
     with api.stream("GET", f"/v1/jobs/{job_id}/events") as response:
         events = (json.loads(line[5:]) for line in response.iter_lines() if line[:5] == "data:")
         assert next(events)["status"] == "queued"

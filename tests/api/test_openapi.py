@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from tests.api.rig import SECRET
+from tests.api.harness import SECRET
 
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
@@ -10,7 +10,7 @@ CHECKS = (
 
 
 def test_schemathesis_finds_no_breach_of_the_schema(start, worker, tmp_path):
-    """No courier runs and the stand-in reads no URL, so a generated address is never contacted."""
+    """Nothing sends webhooks and the stub reads no URL, so no generated address is contacted."""
     api = start(api_tokens="ann:token-a", webhook_secret=SECRET)
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{api.base_url}/openapi.json"]
     command += ["--header", "Authorization: Bearer token-a", "--checks", CHECKS, "--seed", "1"]

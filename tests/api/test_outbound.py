@@ -10,7 +10,7 @@ import pytest
 
 from reelmill.tasks.errors import JobError
 from reelmill.tasks.outbound import Outbound
-from tests.api.rig import receiver
+from tests.api.harness import receiver
 
 PUBLIC = "93.184.215.14"
 LOOPBACK = [ipaddress.ip_network("127.0.0.1/32")]

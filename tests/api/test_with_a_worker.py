@@ -1,4 +1,4 @@
-"""The whole way, through a real Celery worker whose engine gives the file's hash as its text."""
+"""End to end, through a real Celery worker whose engine gives the file's hash as its text."""
 
 import hashlib
 import json
@@ -12,15 +12,15 @@ from reelmill import Client, JobFailed
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage.s3 import s3_client
-from tests.api.rig import SECRET, receiver, serving
+from tests.api.harness import SECRET, receiver, running_api
 from tests.servers import wait_until
 from tests.workers import FakeWorker
 
 
 @pytest.fixture(scope="module")
-def mill(redis_server, s3_server, tmp_path_factory):
+def deployment(redis_server, s3_server, tmp_path_factory):
     """The API and the worker share Redis and S3, and no folder."""
-    s3_client().create_bucket(Bucket=(bucket := f"mill-{new_id()}"))
+    s3_client().create_bucket(Bucket=(bucket := f"test-{new_id()}"))
     settings = Settings(
         home=str(tmp_path_factory.mktemp("api")),
         redis_url=redis_server.url,
@@ -31,7 +31,7 @@ def mill(redis_server, s3_server, tmp_path_factory):
     )
     prefixes = {"api_inputs": f"ann:s3://{bucket}/in", "api_outputs": f"ann:s3://{bucket}/out"}
     with (
-        serving(settings, api_tokens="ann:token-a", **prefixes) as url,
+        running_api(settings, api_tokens="ann:token-a", **prefixes) as url,
         FakeWorker(replace(settings, home=str(tmp_path_factory.mktemp("worker")))) as worker,
     ):
         yield url, bucket, worker
@@ -41,8 +41,8 @@ def digest(content):
     return hashlib.sha256(content).hexdigest()
 
 
-def test_an_upload_gives_a_result_a_copy_and_then_a_webhook(mill):
-    url, bucket, _ = mill
+def test_an_upload_gives_a_result_a_copy_and_then_a_webhook(deployment):
+    url, bucket, _ = deployment
     copies = []
 
     def answer(_):
@@ -62,23 +62,23 @@ def test_an_upload_gives_a_result_a_copy_and_then_a_webhook(mill):
     assert Webhook(SECRET).verify(request.body, dict(request.headers))["data"]["text"] == text
 
 
-def test_an_allowed_object_is_read(mill):
-    url, bucket, _ = mill
+def test_an_allowed_object_is_read(deployment):
+    url, bucket, _ = deployment
     s3_client().put_object(Bucket=bucket, Key="in/a b+c.wav", Body=b"b")
     job = Client(url, token="token-a").submit(f"s3://{bucket}/in/a b+c.wav")
     assert digest(b"b") in job.result(60).text
 
 
-def test_a_presigned_url_leaves_its_signature_nowhere(mill):
-    url, _, worker = mill
+def test_a_presigned_url_leaves_its_signature_nowhere(deployment):
+    url, _, worker = deployment
     with receiver(lambda _: 403) as server, pytest.raises(JobFailed) as raised:
         Client(url, token="token-a").submit(f"{server.url}/a.wav?Signature=hush").result(60)
     assert server.requests[0].path == "/a.wav?Signature=hush"
     assert "hush" not in json.dumps(raised.value.result.to_dict()) + worker.log
 
 
-def test_openais_client_is_served(mill):
-    with openai.OpenAI(base_url=f"{mill[0]}/v1", api_key="token-a") as client:
+def test_openais_client_is_served(deployment):
+    with openai.OpenAI(base_url=f"{deployment[0]}/v1", api_key="token-a") as client:
         answer = client.audio.transcriptions.create(
             model="whisper-1", file=("a.wav", b"c"), prompt="Zoë", response_format="verbose_json"
         )

@@ -38,6 +38,13 @@ def test_help_and_submit_import_nothing_heavy(settings, arguments):
     assert not HEAVY & set(done.stderr.split())
 
 
+@pytest.mark.parametrize("name", ["run", "worker"])
+def test_the_worker_commands_import_none_of_the_apis_packages(name):
+    done = reelmill(name, "--help", variables={}, before=LIST_MODULES)
+    assert done.returncode == 0, done.stderr
+    assert not {"litestar", "uvicorn", "multipart", "prometheus_client"} & set(done.stderr.split())
+
+
 def test_no_module_of_the_producer_or_the_api_imports_torch():
     code = f"""{LIST_MODULES}
 import importlib, pkgutil
@@ -74,7 +81,7 @@ for name in ("api", "cli", "client", "codec", "ingest", "tasks"):
         ("jobs", {"REELMILL_LEASE_SECONDS": "soon"}, 2),
     ],
 )
-def test_a_mistake_gets_a_sentence(settings, line, variables, status):
+def test_a_mistake_gets_a_message_and_no_traceback(settings, line, variables, status):
     given = {name: text.format(redis=settings.redis_url) for name, text in variables.items()}
     done = CliRunner().invoke(main, line.split(), env=settings.as_environment() | given)
     assert isinstance(done.exception, SystemExit), done.exception

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from reelmill import Client
-from reelmill.cli.checkup import machine, services
+from reelmill.cli.checks import machine, services
 from reelmill.tasks.ledger.fleet import Fleet, Worker
 from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.result import Models
@@ -22,8 +22,9 @@ def doctor(variables):
     return done.returncode, {finding["check"]: finding for finding in findings}
 
 
-def test_a_sound_producer_passes_without_torch(settings):
-    tasks, now = ["ask", "transcribe"], datetime.now(UTC)
+def test_a_healthy_producer_passes_without_torch(settings):
+    tasks = ["ask", "transcribe"]
+    now = datetime.now(UTC)
     worker = Worker(name="w", tasks=tasks, models=Models(), device="cpu", started_at=now)
     Fleet(Ledger(settings)).report("w", worker, 0, {})
     status, found = doctor(settings.as_environment())
@@ -46,13 +47,21 @@ def test_one_fault_hides_no_other_and_no_password_shows(settings, tmp_path):
     assert "hunter2" not in str(found)
 
 
+def test_a_malformed_s3_endpoint_is_a_finding(settings):
+    variables = replace(settings, store="s3://media/store").as_environment()
+    endpoints = dict.fromkeys(["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"], "not a url")
+    status, found = doctor(variables | endpoints)
+    assert (status, found["store"]["status"]) == (1, "fault")
+    assert "Invalid endpoint" in found["store"]["detail"]
+
+
 def test_a_bad_setting_is_a_finding():
     done = reelmill("doctor", variables={"REELMILL_ENGINE": "steam"})
     assert done.returncode == 1
     assert done.stdout.split()[:3] == ["fault", "settings", "REELMILL_ENGINE:"]
 
 
-def test_a_forgetful_redis_and_jobs_without_a_worker_are_named(settings, tmp_path):
+def test_a_redis_without_persistence_and_jobs_without_a_worker_are_named(settings, tmp_path):
     with Redis(tmp_path, "--appendonly", "no", "--maxmemory-policy", "allkeys-lru") as server:
         settings = replace(settings, redis_url=server.url)
         Client(settings=settings).submit(b"sound")

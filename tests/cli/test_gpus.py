@@ -1,4 +1,4 @@
-"""`reelmill worker --gpus`, with a stand-in for nvidia-smi and workers on the fake engine."""
+"""`reelmill worker --gpus`, with a fake nvidia-smi and workers on the fake engine."""
 
 import os
 import signal
@@ -21,7 +21,8 @@ def start(settings, tmp_path):
 
     def launch(gpus, worker=("-m", "tests.fakes", "--no-decoding"), **variables):
         command = [sys.executable, *worker, "--journal", str(tmp_path / "journal")]
-        code = f"from reelmill.cli import main, supervisor; supervisor.WORKER = {command!r}; main()"
+        code = f"from reelmill.cli import main, supervisor; supervisor.WORKER_COMMAND = {command!r}"
+        code += "; main()"
         known = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
         known |= settings.as_environment() | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
         arguments = [sys.executable, "-c", code, "worker", "--tasks", "transcribe", "--gpus", gpus]
@@ -35,26 +36,26 @@ def start(settings, tmp_path):
         process.wait()
 
 
-def workers_by_cards(process):
+def workers_by_gpus(process):
     return {
-        tether.environ()["CUDA_VISIBLE_DEVICES"]: worker
-        for tether in psutil.Process(process.pid).children()
-        for worker in tether.children()
+        wrapper.environ()["CUDA_VISIBLE_DEVICES"]: worker
+        for wrapper in psutil.Process(process.pid).children()
+        for worker in wrapper.children()
         if worker.status() != psutil.STATUS_ZOMBIE
     }
 
 
-def test_each_group_of_cards_gets_a_worker_that_is_kept_running(start, settings, tmp_path):
+def test_each_group_of_gpus_gets_a_worker_that_is_kept_running(start, settings, tmp_path):
     def ready():
         return (tmp_path / "log").read_text().count("worker.ready")
 
     process = start("all", REELMILL_VLLM_ARGS='{"tensor_parallel_size": 2}')
     wait_until(lambda: ready() == 2)
-    first = workers_by_cards(process)
+    first = workers_by_gpus(process)
     assert sorted(first) == ["0,1", "2,3"]
     first["2,3"].kill()
     wait_until(lambda: ready() == 3)
-    second = workers_by_cards(process)
+    second = workers_by_gpus(process)
     assert (second["0,1"] == first["0,1"], second["2,3"] == first["2,3"]) == (True, False)
     assert Client(settings=settings).submit(b"{}").result(30).status == "succeeded"
 
@@ -65,17 +66,17 @@ def test_each_group_of_cards_gets_a_worker_that_is_kept_running(start, settings,
 
 def test_it_ends_when_every_worker_keeps_failing(start, tmp_path):
     assert start("1,3", worker=("-c", "raise SystemExit(1)")).wait(30) == 1
-    assert "no card's worker keeps running" in (tmp_path / "log").read_text()
+    assert "no GPU's worker keeps running" in (tmp_path / "log").read_text()
 
 
 @pytest.mark.parametrize(
     ("gpus", "variables", "words"),
     [
         ("4", {}, "some of 0,1,2,3"),
-        ("all", {"CUDA_VISIBLE_DEVICES": ""}, "no NVIDIA card"),
-        ("0,1,2", {"REELMILL_VLLM_ARGS": '{"tensor_parallel_size": 2}'}, "takes 2 cards"),
+        ("all", {"CUDA_VISIBLE_DEVICES": ""}, "no NVIDIA GPU"),
+        ("0,1,2", {"REELMILL_VLLM_ARGS": '{"tensor_parallel_size": 2}'}, "takes 2 GPUs"),
     ],
 )
-def test_a_wrong_choice_of_cards_is_a_wrong_call(start, tmp_path, gpus, variables, words):
+def test_a_wrong_choice_of_gpus_is_a_usage_error(start, tmp_path, gpus, variables, words):
     assert start(gpus, **variables).wait(30) == 2
     assert words in (tmp_path / "log").read_text()

@@ -51,7 +51,7 @@ def from_wheel(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def elsewhere(tmp_path, monkeypatch):
+def outside_the_checkout(tmp_path, monkeypatch):
     need_model("openai/whisper-tiny")
     need_program("redis-server")
     monkeypatch.chdir(tmp_path)
@@ -107,9 +107,9 @@ def test_a_model_that_cannot_be_loaded_is_one_clear_line(from_wheel, tmp_path):
 def test_no_process_is_left_behind(from_wheel, number):
     process = psutil.Popen([from_wheel, "run", SAMPLES / "meeting.opus"], stderr=subprocess.PIPE)
     wait_until(lambda: len(process.children(recursive=True)) >= 4)
-    family = process.children(recursive=True)
+    descendants = process.children(recursive=True)
     process.send_signal(number)
     assert b"Traceback" not in process.communicate(timeout=60)[1]
     wait_until(
-        lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in family)
+        lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in descendants)
     )

@@ -66,7 +66,7 @@ def test_a_folder_keeps_every_result_when_names_collide(reelmill):
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_a_list_is_read_as_people_save_it(reelmill, encoding):
     lines = '# calls\r\n"a/x.wav"\r\n\r\n{"input": "calls/b/x.wav", "key": "é"}\r\n'
     Path("calls/list.txt").write_bytes(lines.encode(encoding))
@@ -74,6 +74,15 @@ def test_a_list_is_read_as_people_save_it(reelmill, encoding):
     assert (
         done.stdout == f"==> x <==\n{text_of('calls/a/x.wav')}==> é <==\n{text_of('calls/b/x.wav')}"
     )
+
+
+def test_a_bad_line_in_a_list_is_a_usage_error_but_our_own_bug_is_not(reelmill, monkeypatch):
+    Path("list.txt").write_text('calls/a/x.wav\n{"input": \n')
+    done = reelmill("submit", "@list.txt")
+    assert (done.exit_code, "list.txt, line 2" in done.stderr) == (2, True), done.stderr
+    monkeypatch.setattr("reelmill.cli.inputs._validated", lambda _: int("bug"))
+    with pytest.raises(ValueError, match="bug"):
+        reelmill("submit", "@list.txt")
 
 
 def test_a_second_run_skips_only_what_matches_in_source_content_and_options(reelmill, worker):
@@ -117,7 +126,7 @@ def test_a_key_cannot_lead_out_of_the_folder(reelmill):
         ([], "at least one"),
     ],
 )
-def test_a_wrong_call_exits_with_2_and_names_the_cause(reelmill, arguments, cause):
+def test_a_usage_error_exits_with_2_and_names_the_cause(reelmill, arguments, cause):
     done = reelmill("submit", *arguments)
     assert (done.exit_code, done.stdout, cause in done.stderr) == (2, "", True), done.stderr
 
@@ -140,4 +149,5 @@ def test_a_terminal_shows_progress(reelmill, worker):
     )
     assert b"of 3" in os.read(ours, 65536)
     assert b"\x1b" not in done.stdout
-    os.close(ours), os.close(theirs)
+    os.close(ours)
+    os.close(theirs)

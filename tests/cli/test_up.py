@@ -23,7 +23,9 @@ class Up:
         need_program("redis-server")
         self.variables = {"REELMILL_HOME": str(home), "REELMILL_TASKS": "transcribe"}
         self.variables["REELMILL_LEASE_SECONDS"] = "1"
-        before = f"import reelmill.cli.supervisor; reelmill.cli.supervisor.WORKER = {worker!r}"
+        before = (
+            f"import reelmill.cli.supervisor; reelmill.cli.supervisor.WORKER_COMMAND = {worker!r}"
+        )
         self.process = psutil.Popen(
             command("up", "--port", 0, before=before),
             env=os.environ | self.variables,
@@ -45,16 +47,16 @@ class Up:
         self.process.wait(30)
 
     def end(self, number):
-        """Gives its exit status once nothing that it started is left."""
-        family = self.process.children(recursive=True)
-        assert len(family) >= 4
+        """Signals it, and returns its exit status once all its descendants are gone."""
+        descendants = self.process.children(recursive=True)
+        assert len(descendants) >= 4
         self.process.send_signal(number)
         status = self.process.wait(30)
-        wait_until(lambda: not any(map(_alive, family)), 10, "the end of all children")
+        wait_until(lambda: not any(map(_alive, descendants)), 10, "the end of all children")
         return status
 
     def kill_redis_and_worker(self):
-        children = [child for tether in self.process.children() for child in tether.children()]
+        children = [child for wrapper in self.process.children() for child in wrapper.children()]
         assert len(children) == 2
         for child in children:
             child.kill()
@@ -102,15 +104,15 @@ def test_what_dies_is_started_again_and_a_second_up_is_refused(tmp_path):
 def test_a_worker_that_cannot_start_ends_it(tmp_path, capfd):
     up = Up(tmp_path, [sys.executable, "-c", "raise SystemExit('no such model')"])
     assert up.process.wait(60) == 1
-    said = capfd.readouterr().err
-    assert said.count("no such model") == 1
-    assert "reelmill doctor" in said
+    stderr = capfd.readouterr().err
+    assert stderr.count("no such model") == 1
+    assert "reelmill doctor" in stderr
 
 
 @pytest.mark.parametrize(
     ("fault", "words"), [("port", "--port"), ("PATH", "install"), ("REELMILL_HOME", "cannot be")]
 )
-def test_it_says_what_stands_in_its_way(tmp_path, fault, words):
+def test_it_says_why_it_cannot_start(tmp_path, fault, words):
     need_program("redis-server")
     (tmp_path / "file").touch()
     variables = {"REELMILL_HOME": str(tmp_path), fault: str(tmp_path / "file")}

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 from msgspec.structs import replace
 
-from tests.api.rig import StandIn, serving
+from tests.api.harness import StubWorker, running_api
 
 
 @pytest.fixture(params=["redis", "http"])
@@ -15,7 +15,7 @@ def client_arguments(request, settings):
             changed = replace(settings, **changes)
             if request.param == "redis":
                 return {"settings": changed}
-            url = stack.enter_context(serving(changed, api_tokens="ann:token-a"))
+            url = stack.enter_context(running_api(changed, api_tokens="ann:token-a"))
             return {"url": url, "token": "token-a"}
 
         yield client_arguments
@@ -23,4 +23,4 @@ def client_arguments(request, settings):
 
 @pytest.fixture
 def worker(settings):
-    return StandIn(settings)
+    return StubWorker(settings)

@@ -17,7 +17,7 @@ from reelmill.tasks.delivery.celery_reply import send_reply
 from reelmill.tasks.delivery.outbox import OutboxDispatcher
 from reelmill.tasks.ledger.records import new_id
 from reelmill.tasks.settings import Settings
-from tests.api.rig import GOLDEN, URL, StandIn, environment, repeating, serving
+from tests.api.harness import GOLDEN, URL, StubWorker, environment, repeating, running_api
 from tests.servers import wait_until
 
 
@@ -28,12 +28,12 @@ def user(request, redis_server, tmp_path_factory):
     broker = redis_server.url if request.param == "our Redis" else redis_server.url[:-1] + "5"
     app = celery.Celery(broker=broker, backend=broker, set_as_current=False)
     app.conf.task_default_queue = queue = new_id()
-    worker = StandIn(settings)
+    worker = StubWorker(settings)
     dispatcher = OutboxDispatcher(worker.service.ledger, worker.service.store)
     command = [sys.executable, "-m", "celery", "-A", "tests.client.users_app", "worker"]
     command += ["--concurrency", "1", "--without-mingle", "--without-gossip", "-n", queue]
     with (
-        serving(settings) as api,
+        running_api(settings) as api,
         contextlib.closing(dispatcher),
         repeating(dispatcher.deliver_due),
     ):

@@ -13,7 +13,7 @@ import reelmill
 from reelmill import AsyncClient, Client, JobSpec
 from reelmill.tasks.errors import InvalidSettings
 from reelmill.tasks.ledger.records import input_key
-from tests.api.rig import URL, StandIn, serving
+from tests.api.harness import URL, StubWorker, running_api
 from tests.servers import Redis, free_port, wait_until
 
 
@@ -36,7 +36,7 @@ def test_a_local_file_reaches_a_worker_through_s3(client_arguments, settings, bu
     job = Client(**client_arguments(store=store)).submit(path, metadata={"n": 1}, max_tokens=5)
     path.unlink()
     assert job.status() == "queued"
-    StandIn(replace(settings, store=store, home=str(tmp_path / "elsewhere"))).finish(job.id)
+    StubWorker(replace(settings, store=store, home=str(tmp_path / "elsewhere"))).finish(job.id)
     result = job.result(10)
     assert (result.text, result.key, result.metadata) == ("good morning", "talk", {"n": 1})
     assert result.options == {"sampling": {"max_tokens": 5}}
@@ -146,7 +146,7 @@ def test_a_wait_survives_a_killed_redis(client_arguments, settings, tmp_path):
             job.status()
 
         def come_back():
-            StandIn(replace(settings, redis_url=redis.start().url)).finish(job.id)
+            StubWorker(replace(settings, redis_url=redis.start().url)).finish(job.id)
 
         threading.Timer(0.3, come_back).start()
         assert job.result(30).text == "still here"
@@ -192,7 +192,7 @@ def test_async_waits_hold_no_thread(settings, worker):
 
 
 def test_http_faults_name_their_cause(settings, tmp_path):
-    with serving(settings, api_tokens="ann:token-a") as url:
+    with running_api(settings, api_tokens="ann:token-a") as url:
         with pytest.raises(reelmill.Unauthorized, match="not known"):
             Client(url, token="wrong").submit(bytes(8 << 20))
         client = Client(url, token="token-a\n")

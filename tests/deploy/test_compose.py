@@ -44,7 +44,7 @@ def compose(variables, *profiles):
     )
 
 
-def services_of(variables, *profiles):
+def compose_services(variables, *profiles):
     call = compose(variables, *profiles)
     assert (call.returncode, call.stderr) == (0, "")
     return json.loads(call.stdout)["services"]
@@ -58,7 +58,7 @@ def test_nothing_starts_without_each_secret(secret):
 
 @pytest.mark.parametrize("profile", ["cpu", "gpu"])
 def test_each_profile_is_a_whole_stack(profile):
-    services = services_of(SECRETS, profile)
+    services = compose_services(SECRETS, profile)
     assert set(services) == {"redis", "s3", "buckets", "api", "watcher", f"worker-{profile}"}
     known = {*Settings().as_environment(), *ApiSettings().as_environment()}
     stages = dict(
@@ -86,20 +86,22 @@ def test_the_image_installs_what_exists():
 
 
 class Stack(contextlib.ExitStack):
-    """Only addresses and folders differ from the file."""
+    """Runs the services as local processes. Only addresses and folders differ from the file."""
 
     def __init__(self, services, folder):
         super().__init__()
-        self.services, self.folder, self.processes = services, folder, {}
+        self.services = services
+        self.folder = folder
+        self.processes = {}
         self.ports = dict(zip(["6379", "8333", "8000"], quiet_ports(3), strict=True))
 
-    def local(self, name, text):
+    def localized(self, name, text):
         text = re.sub(r"(?<=[/@])(redis|s3)(?=:\d)|0\.0\.0\.0", "127.0.0.1", text)
         text = re.sub(rf"\b({'|'.join(self.ports)})\b", lambda m: str(self.ports[m[0]]), text)
         return re.sub(r"(?<![\w/])/data\b", str(self.folder / name), text)
 
-    def options(self, name):
-        given = {k: self.local(name, v) for k, v in self.services[name]["environment"].items()}
+    def process_options(self, name):
+        given = {k: self.localized(name, v) for k, v in self.services[name]["environment"].items()}
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         given |= {"PATH": path, "REELMILL_HOME": str(self.folder / name)}
         return {"env": os.environ | given, "cwd": self.folder / name}
@@ -107,10 +109,10 @@ class Stack(contextlib.ExitStack):
     def healthy(self, name):
         assert self.processes[name].poll() is None, f"{name} stopped"
         form, *test = (
-            self.local(name, word) for word in self.services[name]["healthcheck"]["test"]
+            self.localized(name, word) for word in self.services[name]["healthcheck"]["test"]
         )
         check = subprocess.run(
-            test, shell=form == "CMD-SHELL", capture_output=True, **self.options(name)
+            test, shell=form == "CMD-SHELL", capture_output=True, **self.process_options(name)
         )
         return check.returncode == 0
 
@@ -126,11 +128,11 @@ class Stack(contextlib.ExitStack):
                 assert self.processes[other].wait(120) == 0
         (self.folder / name).mkdir()
         words = [*(service.get("entrypoint") or []), *service["command"]]
-        command = [self.local(name, word) for word in words]
+        command = [self.localized(name, word) for word in words]
         if name == "s3":
             command += loopback_flags(self.ports["8333"])
         self.processes[name] = self.enter_context(
-            child_process.child(command, grace=2, **self.options(name))
+            child_process.child(command, grace=2, **self.process_options(name))
         )
 
 
@@ -140,10 +142,10 @@ def test_the_same_commands_and_settings_serve_the_api_and_the_drop_folder(tmp_pa
         need_program(program)
     need_model(MODEL)
     variables = SECRETS | {"REELMILL_SPEECH_MODEL": MODEL, "REELMILL_TASKS": "transcribe"}
-    with wave.open(str(quiet := tmp_path / "quiet.wav"), "wb") as file:
+    with wave.open(str(silence := tmp_path / "silence.wav"), "wb") as file:
         file.setparams((1, 2, 16000, 0, "NONE", ""))
         file.writeframes(bytes(32000))
-    with Stack(services_of(variables, "cpu"), tmp_path) as stack:
+    with Stack(compose_services(variables, "cpu"), tmp_path) as stack:
         for name in stack.services:
             stack.up(name)
         for name in stack.services.keys() - {"buckets"}:
@@ -152,15 +154,17 @@ def test_the_same_commands_and_settings_serve_the_api_and_the_drop_folder(tmp_pa
 
         assert httpx.get(f"{api}/v1/jobs").status_code == 401
         assert httpx.get(f"{endpoint}/media").status_code == 403
-        with redis.Redis("127.0.0.1", stack.ports["6379"], retry=None) as stranger:  # noqa: SIM117
+        with redis.Redis("127.0.0.1", stack.ports["6379"], retry=None) as anonymous:  # noqa: SIM117
             with pytest.raises(redis.AuthenticationError):
-                stranger.ping()
-        with redis.Redis.from_url(stack.options("api")["env"]["REELMILL_REDIS_URL"]) as ours:
-            assert durability_risks(ours) == []
+                anonymous.ping()
+        with redis.Redis.from_url(
+            stack.process_options("api")["env"]["REELMILL_REDIS_URL"]
+        ) as authenticated:
+            assert durability_risks(authenticated) == []
 
         keys = {"aws_access_key_id": "reelmill", "aws_secret_access_key": SECRETS["S3_SECRET_KEY"]}
         s3 = boto3.client("s3", endpoint_url=endpoint, **keys)
-        s3.upload_file(str(quiet), "media", "in/a b.wav")
+        s3.upload_file(str(silence), "media", "in/a b.wav")
         wait_until(
             lambda: s3.list_objects_v2(Bucket="media", Prefix="out/a b.wav.json")["KeyCount"], 240
         )
@@ -169,6 +173,6 @@ def test_the_same_commands_and_settings_serve_the_api_and_the_drop_folder(tmp_pa
 
         token = {"Authorization": f"Bearer {SECRETS['REELMILL_API_TOKENS'].partition(':')[2]}"}
         with httpx.Client(base_url=api, headers=token, timeout=60) as http:
-            job = http.post("/v1/jobs", files={"file": quiet.read_bytes()}).json()["id"]
+            job = http.post("/v1/jobs", files={"file": silence.read_bytes()}).json()["id"]
             wait_until(lambda: http.get(f"/v1/jobs/{job}").json()["finished_at"], 120)
             assert http.get(f"/v1/jobs/{job}/result").json()["status"] == "succeeded"

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from reelmill.cli.inputs import each_job, expand, named_inputs
+from reelmill.cli.inputs import collect_jobs, expand_inputs, parse_inputs
 from reelmill.tasks.storage.pinning import pin_object
 from reelmill.tasks.storage.s3 import S3Store
 from tests.ingest.drop_folder import finish, finish_queued, start_command
@@ -45,7 +45,7 @@ def test_a_prefix_is_one_batch_of_pinned_jobs(archive, reelmill, listings):
 
 
 def test_the_listing_is_read_as_jobs_are_taken(archive, listings):
-    jobs = each_job(named_inputs([archive.folder], [], {}), None, None)
+    jobs = expand_inputs(parse_inputs([archive.folder], [], {}), None, None)
     next(jobs)
     assert len(listings) == 1
     assert len(list(jobs)) == 4
@@ -54,7 +54,7 @@ def test_the_listing_is_read_as_jobs_are_taken(archive, listings):
 def test_run_opens_a_prefix_or_a_whole_bucket(archive):
     archive.files.put("store/jobs/1/input", b"ours")
     for address in (archive.folder, archive.root):
-        assert len(expand([address], [], {}, None, f"{archive.root}/store")) == 5
+        assert len(collect_jobs([address], [], {}, None, f"{archive.root}/store")) == 5
 
 
 def test_a_killed_backfill_resumes_into_its_batch(archive, reelmill):

@@ -10,7 +10,7 @@ export const token = {
 const UNREACHABLE = "The server cannot be reached.";
 const authorization = () => (token.get() ? { Authorization: `Bearer ${token.get()}` } : {});
 
-function refusal(status, body) {
+function apiError(status, body) {
   if (status === 401) events.dispatchEvent(new Event("unauthorized"));
   const message = body?.error?.message ?? (status ? `The server answered ${status}.` : UNREACHABLE);
   return Object.assign(new Error(message), { status });
@@ -19,9 +19,9 @@ function refusal(status, body) {
 export async function request(path, options = {}) {
   const headers = { ...authorization(), ...options.headers };
   const response = await fetch(`v1/${path}`, { ...options, headers }).catch(() => {
-    throw refusal(0);
+    throw apiError(0);
   });
-  if (!response.ok) throw refusal(response.status, await response.json().catch(() => null));
+  if (!response.ok) throw apiError(response.status, await response.json().catch(() => null));
   return response;
 }
 
@@ -32,32 +32,32 @@ export async function post(path, value) {
   return (await request(path, { method: "POST", ...body })).json();
 }
 
-// Not fetch, which does not tell how far an upload has come.
+// Not fetch, which reports no upload progress.
 export function upload(file, spec, onProgress) {
   const form = new FormData();
   form.append("spec", JSON.stringify(spec));
   form.append("file", file);
   return new Promise((resolve, reject) => {
-    const call = new XMLHttpRequest();
-    call.open("POST", "v1/jobs");
-    call.responseType = "json";
-    for (const header of Object.entries(authorization())) call.setRequestHeader(...header);
-    call.upload.onprogress = (event) => onProgress(event.loaded / event.total);
-    call.onloadend = () =>
-      call.status === 202 ? resolve(call.response) : reject(refusal(call.status, call.response));
-    call.send(form);
+    const xhr = new XMLHttpRequest();
+    xhr.open("POST", "v1/jobs");
+    xhr.responseType = "json";
+    for (const header of Object.entries(authorization())) xhr.setRequestHeader(...header);
+    xhr.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+    xhr.onloadend = () =>
+      xhr.status === 202 ? resolve(xhr.response) : reject(apiError(xhr.status, xhr.response));
+    xhr.send(form);
   });
 }
 
 // Runs `refresh` every second while the tab is in view, until `signal` aborts.
-// Gives a function that runs it at once. Two runs never overlap.
+// Returns a function that runs it at once. Two runs never overlap.
 export function poll(refresh, signal) {
   const outage = document.querySelector("#outage");
   let wake = () => {};
-  let hurried = false;
+  let runAgainNow = false;
   (async () => {
     while (!signal.aborted) {
-      hurried = false;
+      runAgainNow = false;
       try {
         if (!document.hidden) await refresh();
         outage.hidden = true;
@@ -65,11 +65,11 @@ export function poll(refresh, signal) {
         outage.textContent = error.message;
         outage.hidden = error.status === 401;
       }
-      await new Promise((resolve) => setTimeout((wake = resolve), hurried ? 0 : 1000));
+      await new Promise((resolve) => setTimeout((wake = resolve), runAgainNow ? 0 : 1000));
     }
   })();
   return () => {
-    hurried = true;
+    runAgainNow = true;
     wake();
   };
 }

@@ -1,14 +1,14 @@
 // The form that takes files and a question.
 
 import { upload } from "./api.js";
-import { card, h, reporting } from "./elements.js";
+import { card, h, withErrorNotice } from "./elements.js";
 import { STRIP_ARTIFACTS } from "./strip.js";
 
-const INVITATION = "Drop a recording here";
+const DROP_HINT = "Drop a recording here";
 
 export function dropCard(refresh, signal) {
   let files = [];
-  const name = h("strong", INVITATION);
+  const name = h("strong", DROP_HINT);
   const picker = h("input", { type: "file", multiple: true, onchange: () => choose([...picker.files]) });
   const zone = h("label.drop", picker, name, h("span.muted", "or click to choose audio or video"));
   const question = h("input", {
@@ -22,13 +22,14 @@ export function dropCard(refresh, signal) {
 
   function choose(chosen) {
     files = chosen;
-    name.textContent = files.length > 1 ? `${files.length} files` : (files[0]?.name ?? INVITATION);
+    name.textContent = files.length > 1 ? `${files.length} files` : (files[0]?.name ?? DROP_HINT);
     button.textContent = question.value.trim() ? "Ask" : "Transcribe";
     button.disabled = !files.length;
   }
 
   async function submit() {
-    const [prompt, total] = [question.value.trim(), files.length];
+    const prompt = question.value.trim();
+    const total = files.length;
     fields.disabled = true;
     progress.hidden = false;
     try {
@@ -36,7 +37,7 @@ export function dropCard(refresh, signal) {
         const artifacts = prompt && (await hasPicture(file)) ? STRIP_ARTIFACTS : [];
         const spec = prompt ? { prompt, artifacts } : {};
         const job = await upload(file, spec, (share) => (progress.value = (done + share) / total));
-        choose(files.slice(1)); // after a refusal, only the rest is sent again
+        choose(files.slice(1)); // after an error, only the rest is sent again
         if (total === 1 && !signal.aborted) location.hash = `#/jobs/${job.id}`;
         refresh();
       }
@@ -59,7 +60,7 @@ export function dropCard(refresh, signal) {
     };
     addEventListener(kind, listener, { signal });
   }
-  return card("New job", h("form", { onsubmit: reporting(submit) }, fields));
+  return card("New job", h("form", { onsubmit: withErrorNotice(submit) }, fields));
 }
 
 // The strip's artifacts are refused for a file without a picture, and of no use if we cannot play it.

@@ -16,18 +16,18 @@ export function fill(element, ...children) {
 
 export const card = (title, ...children) => h("section.card", h("h2", title), ...children);
 
-// Draws only when `facts` differ from last time, so that focus and selection survive a refresh.
-export function redraw(element, facts, draw) {
-  const now = JSON.stringify(facts);
+// Draws only when `inputs` differ from last time, so that focus and selection survive a refresh.
+export function redraw(element, inputs, draw) {
+  const now = JSON.stringify(inputs);
   if (element.drawn !== now) fill(element, draw());
   element.drawn = now;
   return element;
 }
 
-let hiding;
+let noticeTimer;
 
-// For a click: what goes wrong is shown for a while.
-export const reporting = (action) => async (event) => {
+// Wraps an event handler, so that its error is shown for ten seconds.
+export const withErrorNotice = (action) => async (event) => {
   event.preventDefault();
   const notice = document.querySelector("#notice");
   notice.hidden = true;
@@ -36,7 +36,7 @@ export const reporting = (action) => async (event) => {
   } catch (error) {
     notice.textContent = error.message;
     notice.hidden = error.status === 401;
-    clearTimeout(hiding);
-    hiding = setTimeout(() => (notice.hidden = true), 10_000);
+    clearTimeout(noticeTimer);
+    noticeTimer = setTimeout(() => (notice.hidden = true), 10_000);
   }
 };

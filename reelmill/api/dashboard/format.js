@@ -16,7 +16,7 @@ export function duration(seconds) {
   return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
-export function moment(text) {
+export function dateTime(text) {
   const date = new Date(text);
   const today = date.toDateString() === new Date().toDateString();
   return date.toLocaleString([], { timeStyle: "short", ...(today ? {} : { dateStyle: "short" }) });

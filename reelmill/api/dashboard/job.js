@@ -1,8 +1,8 @@
 // One job: its recording, its result, and what it cost.
 
 import { get, poll, post, request } from "./api.js";
-import { card, fill, h, redraw, reporting } from "./elements.js";
-import { clock, count, duration, moment } from "./format.js";
+import { card, fill, h, redraw, withErrorNotice } from "./elements.js";
+import { clock, count, duration, dateTime } from "./format.js";
 import { Player } from "./player.js";
 import { action, badge, hasEnded } from "./status.js";
 import { STRIP_ARTIFACTS, stripCard } from "./strip.js";
@@ -11,15 +11,20 @@ const EXTENSIONS = { text: "txt", srt: "srt", vtt: "vtt", json: "json", msgpack:
 
 export function jobPage(id, signal) {
   const player = new Player(id, signal);
-  const [title, state, button, facts] = [h("h1"), h("span"), h("span.do"), h("p.muted")];
-  const [words, figures, strip] = [h("div.stack.words"), h("div.stack.figures"), h("div")];
+  const title = h("h1");
+  const state = h("span");
+  const button = h("span.do");
+  const details = h("p.muted");
+  const content = h("div.stack.words");
+  const figures = h("div.stack.figures");
+  const strip = h("div");
   const page = h(
     "div.stack",
-    h("div", h("a.muted", { href: "#/" }, "← All jobs"), h("div.heading", title, state, button), facts),
-    h("div.job", h("div.recording", player.element), words, figures),
+    h("div", h("a.muted", { href: "#/" }, "← All jobs"), h("div.heading", title, state, button), details),
+    h("div.job", h("div.recording", player.element), content, figures),
     strip,
   );
-  let shownEnding;
+  let shownFinishedAt;
 
   const refresh = poll(async () => {
     const job = await get(`jobs/${id}`).catch((error) => {
@@ -34,15 +39,15 @@ export function jobPage(id, signal) {
     redraw(title, job.key, () => job.key);
     redraw(state, [job.status, job.progress], () => badge(job));
     redraw(button, job.status, () => action(job, refresh));
-    redraw(facts, [job.worker, job.attempts], () => describe(job));
+    redraw(details, [job.worker, job.attempts], () => describe(job));
     if (!hasEnded(job)) {
-      redraw(words, job, () => waiting(job));
+      redraw(content, job, () => waiting(job));
       fill(figures);
       fill(strip);
-    } else if (job.finished_at !== shownEnding) {
+    } else if (job.finished_at !== shownFinishedAt) {
       const result = await get(`jobs/${id}/result?format=json`);
-      shownEnding = job.finished_at;
-      redraw(words, shownEnding, () => [outcome(result, player), segments(result, player), askAgain(result, player), downloads(result)]);
+      shownFinishedAt = job.finished_at;
+      redraw(content, shownFinishedAt, () => [outcome(result, player), segments(result, player), askAgain(result, player), downloads(result)]);
       fill(figures, stages(result));
       fill(strip, await stripCard(result, player, signal));
     }
@@ -51,7 +56,7 @@ export function jobPage(id, signal) {
 }
 
 const describe = (job) =>
-  [job.task, moment(job.created_at), job.worker, job.attempts > 1 && `attempt ${job.attempts}`, job.id]
+  [job.task, dateTime(job.created_at), job.worker, job.attempts > 1 && `attempt ${job.attempts}`, job.id]
     .filter(Boolean)
     .join(" · ");
 
@@ -71,7 +76,7 @@ function outcome(result, player) {
   return card("Answer", h("p.question", result.options.prompt), answer, warnings);
 }
 
-// Each 1:23 or 1:02:03 in the text seeks.
+// Turns each time in the text, such as 1:23 or 1:02:03, into a button that seeks there.
 const withTimes = (text, player) =>
   text.split(/\b(\d+(?::[0-5]\d){1,2})\b/).map((part, index) => {
     const seconds = () => part.split(":").reduce((sum, each) => sum * 60 + Number(each), 0);
@@ -88,7 +93,7 @@ function segments(result, player) {
     list.append(h("li", { onclick }, h("button.time", clock(start)), h("span", { dir: "auto" }, speaker, text)));
   }
   let current;
-  player.follow((time) => {
+  player.onTimeUpdate((time) => {
     const item = list.children[result.segments.findLastIndex(({ start }) => start <= time + 0.01)];
     if (item === current) return;
     current?.removeAttribute("aria-current");
@@ -100,7 +105,7 @@ function segments(result, player) {
 
 function askAgain(result, player) {
   const question = h("input", { required: true, ariaLabel: "Question", placeholder: "Your question" });
-  const onsubmit = reporting(async () => {
+  const onsubmit = withErrorNotice(async () => {
     const artifacts = player.hasPicture ? STRIP_ARTIFACTS : [];
     const job = await post("jobs", { input: `upload:${result.id}`, prompt: question.value, artifacts });
     location.hash = `#/jobs/${job.id}`;
@@ -118,8 +123,8 @@ function stages({ timings: { total, ...parts }, models, duration: length, usage 
     h("progress", { value: seconds / total, ariaLabel: name }),
     h("span.muted", duration(seconds)),
   ]);
-  const facts = [length && `${clock(length)} of media`, `${count(usage.output_tokens)} tokens written`, models.speech, models.vision];
-  return card("Time per stage", h("div.stages", rows), h("p.muted", "Stages overlap. ", facts.filter(Boolean).join(" · ")));
+  const details = [length && `${clock(length)} of media`, `${count(usage.output_tokens)} tokens written`, models.speech, models.vision];
+  return card("Time per stage", h("div.stages", rows), h("p.muted", "Stages overlap. ", details.filter(Boolean).join(" · ")));
 }
 
 function downloads(result) {
@@ -130,5 +135,5 @@ function downloads(result) {
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   };
   const formats = result.status === "succeeded" ? Object.keys(EXTENSIONS) : ["json", "msgpack"];
-  return card("Download", h("div.filters", formats.map((each) => h("button", { onclick: reporting(() => save(each)) }, each))));
+  return card("Download", h("div.filters", formats.map((each) => h("button", { onclick: withErrorNotice(() => save(each)) }, each))));
 }

@@ -3,28 +3,30 @@
 import { get, poll } from "./api.js";
 import { dropCard } from "./drop.js";
 import { card, h, redraw } from "./elements.js";
-import { count, duration, moment } from "./format.js";
+import { count, duration, dateTime } from "./format.js";
 import { STATUSES, action, badge } from "./status.js";
 
-const PAGE = 25;
+const PAGE_SIZE = 25;
 const view = { status: "", cursors: [] }; // outlives the page, so that Back finds the same list
 
 export function overview(signal) {
-  const [queues, workers, pager] = [h("div.queues"), h("ul.workers"), h("div.pager")];
+  const queues = h("div.queues");
+  const workers = h("ul.workers");
+  const pager = h("div.pager");
   const list = h("ul.jobs");
   const rows = new Map();
   const filters = ["", ...STATUSES].map((value) =>
-    h("button", { value, onclick: () => look(value, []) }, value || "all", " ", h("span.muted")),
+    h("button", { value, onclick: () => setView(value, []) }, value || "all", " ", h("span.muted")),
   );
 
-  function look(status, cursors) {
+  function setView(status, cursors) {
     Object.assign(view, { status, cursors });
     refresh();
   }
 
   const refresh = poll(async () => {
     const { status, cursors } = view;
-    const query = new URLSearchParams({ limit: PAGE });
+    const query = new URLSearchParams({ limit: PAGE_SIZE });
     if (status) query.set("status", status);
     if (cursors.length) query.set("cursor", cursors.at(-1));
     const [fleet, page] = await Promise.all([get("fleet"), get(`jobs?${query}`)]);
@@ -38,8 +40,8 @@ export function overview(signal) {
     }
     showJobs(page.jobs, status);
     redraw(pager, [status, cursors, page.cursor], () => [
-      cursors.length > 0 && h("button", { onclick: () => look(status, cursors.slice(0, -1)) }, "Newer"),
-      page.cursor !== null && h("button", { onclick: () => look(status, [...cursors, page.cursor]) }, "Older"),
+      cursors.length > 0 && h("button", { onclick: () => setView(status, cursors.slice(0, -1)) }, "Newer"),
+      page.cursor !== null && h("button", { onclick: () => setView(status, [...cursors, page.cursor]) }, "Older"),
     ]);
   }, signal);
 
@@ -93,7 +95,7 @@ const row = (job) =>
 function summary(job) {
   const ran = job.status === "succeeded" && (new Date(job.finished_at) - new Date(job.started_at)) / 1000;
   return [
-    h("span.muted", [job.task, moment(job.created_at), ran && duration(ran)].filter(Boolean).join(" · ")),
+    h("span.muted", [job.task, dateTime(job.created_at), ran && duration(ran)].filter(Boolean).join(" · ")),
     job.error && h("span.problem", { title: job.error.message }, ` ${job.error.code}`),
   ];
 }

@@ -5,7 +5,7 @@ import { card, fill, h } from "./elements.js";
 
 export class Player {
   #media = h("video", { controls: true, preload: "metadata", playsInline: true });
-  #follower;
+  #timeListener;
   element = h("div");
   hasPicture = false;
 
@@ -20,19 +20,19 @@ export class Player {
     this.#media.onloadedmetadata = () => {
       this.hasPicture = this.#media.videoWidth > 0;
       if (!this.hasPicture) this.#media = h("audio", { controls: true, src: this.#media.src });
-      this.#media.ontimeupdate = () => this.#follower?.(this.#media.currentTime);
+      this.#media.ontimeupdate = () => this.#timeListener?.(this.#media.currentTime);
       fill(this.element, this.hasPicture ? this.#media : card("Recording", this.#media));
     };
     signal.addEventListener("abort", () => release(this.#media));
   }
 
-  follow(listener) {
-    this.#follower = listener;
+  onTimeUpdate(listener) {
+    this.#timeListener = listener;
   }
 
   seek(seconds) {
     this.#media.currentTime = seconds;
-    this.#media.play().catch(() => {}); // a file that cannot be played has said so
+    this.#media.play().catch(() => {}); // `onerror` has already shown the reason
     this.element.scrollIntoView({ block: "nearest", behavior: "smooth" });
   }
 }

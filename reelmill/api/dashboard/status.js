@@ -1,7 +1,7 @@
-// A job's state, and the one thing that can be done about it.
+// A job's status badge, and its Cancel or Retry button.
 
 import { post } from "./api.js";
-import { h, reporting } from "./elements.js";
+import { h, withErrorNotice } from "./elements.js";
 import { percent } from "./format.js";
 
 export const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
@@ -13,6 +13,6 @@ export const badge = (job) =>
 export function action(job, refresh) {
   if (job.status === "succeeded") return null;
   const [verb, label] = hasEnded(job) ? ["retry", "Retry"] : ["cancel", "Cancel"];
-  const onclick = reporting(() => post(`jobs/${job.id}/${verb}`).then(refresh));
+  const onclick = withErrorNotice(() => post(`jobs/${job.id}/${verb}`).then(refresh));
   return h("button", { onclick }, label);
 }

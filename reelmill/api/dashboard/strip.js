@@ -6,11 +6,12 @@ import { clock, count, percent } from "./format.js";
 import { release } from "./player.js";
 
 export const STRIP_ARTIFACTS = ["mask", "times"];
-const [FRAMES, HEIGHT] = [24, 180];
+const FRAMES = 24;
+const HEIGHT = 180; // pixels
 
 export async function stripCard({ id, usage, artifacts }, player, signal) {
   if (!usage.visual_tokens) return null;
-  const [kept, all] = [usage.visual_tokens_kept, usage.visual_tokens];
+  const { visual_tokens_kept: kept, visual_tokens: all } = usage;
   const summary = `${percent(1 - kept / all)} of video tokens pruned: ${count(kept)} of ${count(all)} kept, from ${count(usage.frames_sampled)} frames.`;
   if (!STRIP_ARTIFACTS.every((name) => name in artifacts)) {
     return card("Frames", h("p.muted", summary, " To see which, submit with ", h("code", "--artifacts mask,times"), "."));
@@ -47,17 +48,17 @@ async function addPictures(src, frames, canvases, side, signal) {
 function paint(canvas, video, kept, side) {
   const width = Math.round(HEIGHT * (video ? video.videoWidth / video.videoHeight : 16 / 9));
   Object.assign(canvas, { width, height: HEIGHT });
-  const pen = canvas.getContext("2d");
-  pen.fillStyle = "#b6c2c4";
-  pen.fillRect(0, 0, width, HEIGHT);
-  if (video) pen.drawImage(video, 0, 0, width, HEIGHT);
+  const context = canvas.getContext("2d");
+  context.fillStyle = "#b6c2c4";
+  context.fillRect(0, 0, width, HEIGHT);
+  if (video) context.drawImage(video, 0, 0, width, HEIGHT);
   canvas.classList.toggle("pictured", Boolean(video));
-  pen.fillStyle = "rgb(8 14 18 / 0.74)";
+  context.fillStyle = "rgb(8 14 18 / 0.74)";
   const edge = (step, length) => Math.round((step * length) / side);
   [...kept].forEach((bit, cell) => {
     const [column, row] = [cell % side, Math.floor(cell / side)];
     const [x, y] = [edge(column, width), edge(row, HEIGHT)];
-    if (bit === "0") pen.fillRect(x, y, edge(column + 1, width) - x, edge(row + 1, HEIGHT) - y);
+    if (bit === "0") context.fillRect(x, y, edge(column + 1, width) - x, edge(row + 1, HEIGHT) - y);
   });
   return canvas;
 }

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from reelmill.api.settings import ApiSettings
-from reelmill.cli.checkup import machine, services
-from reelmill.cli.checkup.finding import Finding
+from reelmill.cli.checks import machine, services
+from reelmill.cli.checks.finding import Finding
 from reelmill.tasks.errors import InvalidSettings
 from reelmill.tasks.ledger.ledger import Ledger
 from reelmill.tasks.settings import Settings
 
 
 def findings() -> Iterator[Finding]:
-    """The quick ones come first."""
+    """Runs every check, the quick ones first."""
     try:
-        settings, _ = Settings.read(), ApiSettings.read()
+        settings = Settings.read()
+        ApiSettings.read()
         ledger = Ledger(settings)
     except InvalidSettings as error:
         yield Finding("settings", "fault", str(error), "Correct the variable, or unset it.")

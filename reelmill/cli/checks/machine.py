@@ -6,7 +6,7 @@ import importlib.metadata
 import shutil
 from collections.abc import Iterator
 
-from reelmill.cli.checkup.finding import Finding
+from reelmill.cli.checks.finding import Finding
 from reelmill.cli.worker import missing_worker_package
 from reelmill.tasks.errors import ReelmillError
 from reelmill.tasks.settings import Settings

@@ -8,7 +8,7 @@ from typing import Any
 
 import redis
 
-from reelmill.cli.checkup.finding import Finding
+from reelmill.cli.checks.finding import Finding
 from reelmill.tasks.errors import Unavailable
 from reelmill.tasks.ledger.connection import durability_risks
 from reelmill.tasks.ledger.fleet import Fleet
@@ -19,22 +19,28 @@ from reelmill.tasks.redaction import redact
 from reelmill.tasks.storage.store import open_store
 
 LOW_DISK_BYTES = 1 << 30
-FULL_SHARE = 0.9
+HIGH_MEMORY_SHARE = 0.9  # of Redis's `maxmemory`
 
 
 def findings(ledger: Ledger) -> Iterator[Finding]:
     url = redact(ledger.settings.redis_url)
     try:
         info: Any = ledger.redis.info()
-        found = [_redis(url, info), *_persistence(ledger, info), *_workers(Fleet(ledger))]
+        found = [
+            _check_redis(url, info),
+            *_check_persistence(ledger, info),
+            *_check_workers(Fleet(ledger)),
+        ]
     except (redis.RedisError, Unavailable) as error:
-        found = [Finding("redis", "fault", f"{url}: {redact(str(error))}", _how_to_reach(error))]
+        found = [
+            Finding("redis", "fault", f"{url}: {redact(str(error))}", _connection_remedy(error))
+        ]
         found += [Finding(each, "skipped", "needs Redis") for each in ("persistence", "workers")]
     yield from found
-    yield _store(ledger.settings.store_url)
+    yield _check_store(ledger.settings.store_url)
 
 
-def _how_to_reach(error: Exception) -> str:
+def _connection_remedy(error: Exception) -> str:
     if isinstance(error, redis.AuthenticationError):
         return "Put the password in REELMILL_REDIS_URL, as in redis://:PASSWORD@host:6379/0."
     if isinstance(error, redis.ResponseError):
@@ -47,22 +53,23 @@ def _how_to_reach(error: Exception) -> str:
     return f"{start}, or set REELMILL_REDIS_URL to a running Redis."
 
 
-def _redis(url: str, info: dict[str, Any]) -> Finding:
-    used, limit = info["used_memory"], info.get("maxmemory", 0)
+def _check_redis(url: str, info: dict[str, Any]) -> Finding:
+    used = info["used_memory"]  # bytes
+    limit = info.get("maxmemory", 0)  # bytes; 0 is no limit
     detail = f"{url}, version {info['redis_version']}, {used / 2**20:.0f} MiB used"
     if info.get("cluster_enabled"):
         return Finding("redis", "fault", f"{url} is a cluster", "Use a single primary.")
     if info.get("role", "master") != "master":
         remedy = "Point REELMILL_REDIS_URL at the primary."
         return Finding("redis", "fault", f"{url} is a read-only replica", remedy)
-    if limit and used > FULL_SHARE * limit:
+    if limit and used > HIGH_MEMORY_SHARE * limit:
         remedy = "Raise `maxmemory`, or lower REELMILL_KEEP_SECONDS or REELMILL_MAX_QUEUED."
         status: Any = "fault" if used >= limit else "warning"
         return Finding("redis", status, f"{detail} of {limit / 2**20:.0f}", remedy)
     return Finding("redis", "ok", detail)
 
 
-def _persistence(ledger: Ledger, info: dict[str, Any]) -> Iterator[Finding]:
+def _check_persistence(ledger: Ledger, info: dict[str, Any]) -> Iterator[Finding]:
     risks = durability_risks(ledger.redis)
     for risk in risks:
         detail, _, remedy = risk.partition(": ")
@@ -74,12 +81,12 @@ def _persistence(ledger: Ledger, info: dict[str, Any]) -> Iterator[Finding]:
         yield Finding("persistence", "ok", "append-only file on, no eviction")
 
 
-def _workers(fleet: Fleet) -> Iterator[Finding]:
+def _check_workers(fleet: Fleet) -> Iterator[Finding]:
     workers = fleet.workers()
     for queue in fleet.queues():
-        takers = sum(queue.task in worker.tasks for worker in workers)
-        detail = f"{queue.task}: {takers} live, {queue.depth} waiting"
-        if takers:
+        live = sum(queue.task in worker.tasks for worker in workers)
+        detail = f"{queue.task}: {live} live, {queue.depth} waiting"
+        if live:
             yield Finding("workers", "ok", detail)
         else:
             remedy = (
@@ -89,24 +96,39 @@ def _workers(fleet: Fleet) -> Iterator[Finding]:
             yield Finding("workers", "fault" if queue.depth else "warning", detail, remedy)
 
 
-def _store(url: str) -> Finding:
-    store, key, is_s3 = open_store(url), f"doctor-{new_id()}", url.startswith("s3://")
+def _check_store(url: str) -> Finding:
+    """Writes one key twice. Workers rely on the second write being refused."""
+    store = open_store(url)
+    key = f"doctor-{new_id()}"
+    is_s3 = url.startswith("s3://")
     try:
+        if is_s3:
+            _create_s3_client(url)
         store.put(key, b"first")
         try:
             store.put(key, b"second")
-            kept = store.get(key)
+            stored = store.get(key)
         finally:
             store.delete(key)
-    except (Unavailable, ValueError) as error:
+    except Unavailable as error:
         remedy = "Set REELMILL_STORE to a folder that this user can write to."
         if is_s3:
             remedy = "Create the bucket, and give the AWS_* credentials get, put, list and delete."
         return Finding("store", "fault", str(error), remedy)
-    if kept != b"first":
+    if stored != b"first":
         remedy = "Use an S3 server that honours If-None-Match on PUT."
         return Finding("store", "fault", f"{store.url} overwrote an object", remedy)
     if not is_s3 and (free := shutil.disk_usage(store.url).free) < LOW_DISK_BYTES:
         remedy = "Free some space, or set REELMILL_STORE to a larger disk."
         return Finding("store", "warning", f"{store.url} has {free >> 20} MiB free", remedy)
     return Finding("store", "ok", f"{store.url} can be written, read and deleted")
+
+
+def _create_s3_client(url: str) -> None:
+    from reelmill.tasks.storage.s3 import s3_client, s3_errors
+
+    try:
+        with s3_errors(url):
+            s3_client()
+    except ValueError as error:  # boto3's error for a malformed AWS_ENDPOINT_URL
+        raise Unavailable(str(error)) from None

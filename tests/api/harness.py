@@ -1,4 +1,4 @@
-"""The API on a loopback port, and the worker's part played straight on the ledger."""
+"""The API on a loopback port, a stub worker that writes to the ledger, and a webhook receiver."""
 
 import contextlib
 import http.server
@@ -27,7 +27,7 @@ GOLDEN = ROOT / "tests" / "golden"
 
 
 @contextlib.contextmanager
-def serving(settings, **api):
+def running_api(settings, **api):
     server = create_server(create_app(settings, ApiSettings(**api)))
     server.config.timeout_graceful_shutdown = 1
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -46,14 +46,14 @@ def environment(settings, **more):
     return os.environ | settings.as_environment() | {"PYTHONPATH": str(ROOT)} | more
 
 
-class StandIn:
-    """Ends jobs as a worker would. An upload's text is its content; `bad` is unreadable."""
+class StubWorker:
+    """Finishes jobs without a model. An upload's content is its text; the text `bad` fails it."""
 
     def __init__(self, settings):
         self.service = JobService.open(settings)
 
     def finish(self, job_id, text=None):
-        if (record := self.service.ledger.claim(job_id, "stand-in")) is None:
+        if (record := self.service.ledger.claim(job_id, "stub")) is None:
             return
         if text is None:
             text = (self.service.store.get(input_key(job_id)) or b"hello").decode(errors="replace")
@@ -78,14 +78,17 @@ class StandIn:
                 self.finish(record.info.id)
 
     def working(self):
+        """A context in which queued jobs are finished in the background."""
         return repeating(self.finish_all)
 
     def stored(self):
+        """The keys of all jobs' files in the store."""
         return [entry.key for entry in self.service.store.entries("jobs/")]
 
 
 @contextlib.contextmanager
 def repeating(action):
+    """Calls `action` every 20 ms in a thread."""
     stop = threading.Event()
 
     def repeat():
@@ -110,7 +113,8 @@ def receiver(answer=lambda request: 204):
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             self.time = time.monotonic()
             server.requests.append(self)
-            status, headers = reply if isinstance(reply := answer(self), tuple) else (reply, {})
+            reply = answer(self)
+            status, headers = reply if isinstance(reply, tuple) else (reply, {})
             with contextlib.suppress(OSError):
                 self.send_response(status)
                 for name, value in {"Content-Length": "0", **headers}.items():
@@ -126,7 +130,8 @@ def receiver(answer=lambda request: 204):
         request_queue_size = 128
 
     with Server(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        server.requests = []
+        server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server
