@@ -11,8 +11,8 @@ import torch
 from reelmill import Result, Segment, codec
 from reelmill.cli.out_folder import MANIFEST, OutFolder
 from reelmill.tasks.settings import Settings
-from reelmill.worker.pipelines.ask.notes import Note
-from reelmill.worker.pipelines.ask.windows import Span
+from reelmill.worker.pipelines.ask.frame_spans import FrameSpan
+from reelmill.worker.pipelines.ask.generation import Note
 from reelmill.worker.pipelines.transcribe.retries import WindowTranscript
 from reelmill.worker.pipelines.transcribe.transcriber import Transcript
 from reelmill.worker.stored_items import unpack_item
@@ -63,7 +63,7 @@ def test_version_1_memory_and_checkpoints_open():
     assert item("passage", WindowTranscript) == WindowTranscript([SEGMENT], "de", ["w"], True, 7)
     assert item("note", Note) == Note(SEGMENT, 7)
     assert item("contents", dict)["picture"] is True
-    span = item("span", Span)
+    span = item("span", FrameSpan)
     assert (span.times, span.embeds.tolist(), span.mask.tolist()) == ([0.0], [[1.5]], [[True]])
     assert (span.last, span.seconds) == (True, 1.0)
 

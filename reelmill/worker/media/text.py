@@ -46,7 +46,9 @@ def read_text(request: DecodeRequest) -> Iterator[Lines | End]:
         )
     cues = list(_cues(rows)) if timed else [(0.0, 0.0, row) for row in rows]
     cues = [cue for cue in cues if cue[1] >= request.start and cue[0] < request.end]
-    lines = [(start, end, piece) for start, end, text in cues for piece in short_pieces(text)]
+    lines = [
+        (start, end, piece) for start, end, text in cues for piece in split_into_short_lines(text)
+    ]
     if not lines:
         raise JobError("unreadable_media", "The file holds no text, or none in the span.")
     for first in range(0, len(lines), 2000):
@@ -54,7 +56,7 @@ def read_text(request: DecodeRequest) -> Iterator[Lines | End]:
     yield End(max(end for _, end, _ in lines) if timed else None)
 
 
-def short_pieces(text: str) -> Iterator[str]:
+def split_into_short_lines(text: str) -> Iterator[str]:
     """Breaks after a sentence if it can, else at a space, else anywhere."""
     text, at = text.strip(), 0
     while len(text) - at > LINE_CHARACTERS:

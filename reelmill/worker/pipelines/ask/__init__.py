@@ -1,1 +1,1 @@
-"""Answering a question about a recording of any length: windows, notes, merges, answer."""
+"""Answers a question about a recording of any length. Start at `Answerer.run` in answerer.py."""

@@ -1,215 +1,145 @@
-"""All that does not depend on the question: the words, and the pruned picture.
+"""What a question's input holds, and its text: a transcript, subtitles or a plain text file.
 
-Each part comes from memory if it is there, and goes into memory if not.
+Neither depends on the question, so the probe and the transcript are cached for later ones.
 """
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import itertools
 import math
-from collections.abc import AsyncGenerator
-from typing import Any
-
-import msgspec
-import numpy as np
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from reelmill.tasks.errors import JobError
-from reelmill.worker.media.messages import Contents, End, Frames, slot_after
+from reelmill.worker.media.messages import Contents
 from reelmill.worker.media.pool import DecoderPool
-from reelmill.worker.media.text import short_pieces
-from reelmill.worker.models.protocol import PruningOptions
-from reelmill.worker.models.registry import LoadedModels
-from reelmill.worker.pipelines.ask.windows import Line, Span
+from reelmill.worker.media.text import split_into_short_lines
+from reelmill.worker.models.protocol import PruningOptions, VisionModel
 from reelmill.worker.pipelines.attempt import Attempt
-from reelmill.worker.pipelines.media_cache import RecordingCache
+from reelmill.worker.pipelines.media_cache import MediaCache, RecordingCache
 from reelmill.worker.pipelines.transcribe.transcriber import Transcriber
 
-SPAN_FRAMES = 64
-MAX_PICTURE_BYTES = 1 << 30
+# A job's progress, from 0 to 1, once its transcript is done.
+PROGRESS_AFTER_TEXT = 0.2
 
 
-class MediaResources(msgspec.Struct):
+@dataclass(frozen=True)
+class MediaResources:
     """What all of a worker's questions share."""
 
-    models: LoadedModels
     decoders: DecoderPool
     transcriber: Transcriber
-    spans: asyncio.Semaphore
+    cache: MediaCache
+    span_slots: asyncio.Semaphore  # bounds the decoded spans that wait for the encoder
 
 
+@dataclass(frozen=True)
 class MediaContext:
-    def __init__(
-        self,
-        resources: MediaResources,
-        attempt: Attempt,
-        cache: RecordingCache,
-        pruning: PruningOptions,
-    ) -> None:
-        self._resources, self._attempt, self._cache = resources, attempt, cache
-        self._model, self._pruning, self._fps = (
-            resources.models.vision_model(attempt.spec),
-            pruning,
-            attempt.spec.fps or 1.0,
-        )
-        self.contents = Contents()
-        self.timed = True
-        self.pictures: list[np.ndarray] = []
+    """One job's probed input, with all that is needed to decode and encode it."""
 
-    async def identify(self) -> Contents:
-        facts = ["contents", self._attempt.spec.audio_track]
-        if (known := await self._cache.get(facts, "all", dict)) is None:
-            found, _ = [m async for m in self._resources.decoders.read(self._attempt, "contents")]
-            await self._cache.put(facts, "all", known := vars(found))
-        self.contents = Contents(**known)
-        if not (self.contents.sound or self.contents.picture or self.contents.text):
-            raise JobError("unreadable_media", "The file holds neither sound, picture nor text.")
-        self.timed = not self.contents.still
-        return self.contents
+    resources: MediaResources
+    attempt: Attempt
+    model: VisionModel
+    pruning: PruningOptions
+    cache: RecordingCache
+    contents: Contents
 
-    async def lines(self) -> list[Line]:
-        if self.contents.text:
-            lines = await self._read()
-        elif self.contents.sound:
-            lines = await self._hear()
-        else:
-            return []
-        with self._attempt.timing("tokenize"):
-            counts = await asyncio.to_thread(self._model.count, [f" {text}" for *_, text in lines])
-        return [Line(*line, count + 1) for line, count in zip(lines, counts, strict=True)]
+    @property
+    def fps(self) -> float:
+        """Frames sampled per second of video."""
+        return self.attempt.spec.fps or 1.0
 
-    async def _read(self) -> list[tuple[float, float, str]]:
-        *chunks, end = [m async for m in self._resources.decoders.read(self._attempt, "text")]
-        self.timed = chunks[0].timed
-        self._reach(end.seconds, end.warnings)
-        return sorted((line for chunk in chunks for line in chunk.lines), key=lambda line: line[0])
+    @property
+    def expected_end(self) -> float:
+        """In seconds, by the file's header and the job's `end`. Infinite if neither is set."""
+        return min(self.contents.seconds or math.inf, self.attempt.spec.end or math.inf)
 
-    async def _hear(self) -> list[tuple[float, float, str]]:
-        transcript = await self._resources.transcriber.transcript_for_question(
-            self._attempt, self._cache, share=0.2
-        )
-        self._reach(transcript.seconds, transcript.warnings)
-        return [
-            (s.start, s.end, text if s.channel is None else f"Channel {s.channel}: {text}")
-            for s in transcript.segments
-            for text in short_pieces(s.text)
-        ]
+    async def decode_all(self, what: str, **options: Any) -> list[Any]:
+        """All of a decoder process's messages for one request. The last is an `End`."""
+        messages = self.resources.decoders.read(self.attempt, what, **options)
+        return [message async for message in messages]
 
-    async def foreseen_tokens(self, allowed: int) -> int:
-        """The fewest tokens that the picture can leave, known before any frame is decoded.
-
-        Gives 0 without looking when the header's length is within what is `allowed`.
-        """
-        spec, rate, cells = self._attempt.spec, self._pruning.rate, self._model.cells
-        per_frame = cells * max(0 if rate == "auto" else 1 - rate, 1 / SPAN_FRAMES)
-        seconds = min(self.contents.seconds or math.inf, spec.end or math.inf) - (spec.start or 0)
-        if (
-            not self.contents.picture
-            or self.contents.still
-            or seconds * self._fps * per_frame <= allowed
-        ):
-            return 0
-        frames, _ = [
-            m async for m in self._resources.decoders.read(self._attempt, "count", fps=self._fps)
-        ]
-        return int(frames * per_frame) - frames // SPAN_FRAMES  # each span rounds down
-
-    async def spans(self) -> AsyncGenerator[Span, None]:
-        """Decoding takes up where memory ends, so a crashed job or a damaged item costs little."""
-        if not self.contents.picture:
-            return
-        spec, slot = self._attempt.spec, 0
-        facts = ["picture", self._model.revision, spec.start, spec.end, self._fps, *self._pruning]
-        numbers = itertools.count()
-        while "frames" not in spec.artifacts:
-            if (span := await self._cache.get(facts, str(next(numbers)), Span)) is None:
-                numbers = itertools.count(next(numbers) - 1)
-                break
-            yield self._counted(span)
-            if span.last:
-                return
-            slot = slot_after(span.times[-1], spec.start or 0, self._fps) if span.times else slot
-        async with contextlib.aclosing(self._see(slot)) as seen:
-            async for span in seen:
-                await self._cache.put(facts, str(next(numbers)), span)
-                yield self._counted(span)
-
-    async def _see(self, slot: int) -> AsyncGenerator[Span, None]:
-        """While one span is encoded, the next is decoded."""
-        wanted = "frames" in self._attempt.spec.artifacts
-        options = {
-            "fps": self._fps,
-            "first_slot": slot,
-            "side": self._model.side,
-            "pictures": wanted,
-        }
-        messages = self._resources.decoders.read(self._attempt, "frames", **options)
-        tasks: list[asyncio.Task[Span]] = []
-        try:
-            # A child first, then room for a span: taken the other way round they could deadlock.
-            rest = [await anext(messages)]
-            while rest:
-                await self._resources.spans.acquire()
-                try:
-                    pixels, times, end = await self._gather(rest, messages)
-                except BaseException:
-                    self._resources.spans.release()
-                    raise
-                tasks.append(asyncio.create_task(self._encode(pixels, times, end)))
-                tasks[-1].add_done_callback(lambda _: self._resources.spans.release())
-                del pixels
-                while len(tasks) > bool(rest):
-                    yield await tasks[0]
-                    del tasks[0]
-        finally:
-            for task in tasks:
-                task.cancel()
-            await messages.aclose()
-
-    async def _gather(
-        self, rest: list[Any], messages: AsyncGenerator[Any, None]
-    ) -> tuple[np.ndarray, list[float], End | None]:
-        """One span's frames. `rest` holds the message in hand, and is left empty at the end."""
-        pixels = np.empty((SPAN_FRAMES, self._model.side, self._model.side, 3), np.uint8)
-        times: list[float] = []
-        while isinstance(chunk := rest[0], Frames) and len(times) < SPAN_FRAMES:
-            take = min(SPAN_FRAMES - len(times), len(chunk.times))
-            pixels[len(times) : len(times) + take] = chunk.pixels[:take]
-            times += chunk.times[:take]
-            self._keep_pictures(chunk.pictures)
-            left = Frames(chunk.pixels[take:], chunk.times[take:], [])
-            rest[0] = left if left.times else await anext(messages)
-        return pixels[: len(times)], times, rest.pop() if isinstance(rest[0], End) else None
-
-    async def _encode(self, pixels: np.ndarray, times: list[float], end: End | None) -> Span:
-        span = Span(times, last=bool(end))
-        if end:
-            span.seconds, span.warnings = end.seconds, end.warnings
-        if times:
-            with self._attempt.timing("encode"):
-                span.embeds, span.mask, encoded = await self._model.encode(pixels, self._pruning)
-            self._attempt.result.usage.visual_tokens_encoded += encoded
-        return span
-
-    def _keep_pictures(self, pictures: list[np.ndarray]) -> None:
-        self.pictures += pictures
-        if pictures and len(self.pictures) * pictures[0].nbytes > MAX_PICTURE_BYTES:
-            message = "The `frames` artifact would pass 1 GiB: lower `fps` or choose a span."
-            raise JobError("too_large", message)
-
-    def _counted(self, span: Span) -> Span:
-        usage = self._attempt.result.usage
-        usage.frames_sampled += len(span.times)
-        usage.visual_tokens += len(span.times) * self._model.cells
-        usage.visual_tokens_kept += self._model.kept_tokens(span.mask) if span.times else 0
-        if not self._model.gives_embeds:  # the engine encodes them for every question
-            usage.visual_tokens_encoded = usage.visual_tokens
-        self._reach(span.seconds, span.warnings)
-        return span
-
-    def _reach(self, seconds: float | None, warnings: list[str]) -> None:
-        result = self._attempt.result
+    def record_stream_end(self, seconds: float | None, warnings: list[str]) -> None:
+        """The result's duration is that of the longest stream."""
+        result = self.attempt.result
         if seconds is not None:
             result.duration = max(result.duration or 0, seconds)
-        self._attempt.warn(*warnings)
+        self.attempt.warn(*warnings)
+
+
+class TextLine(NamedTuple):
+    start: float  # seconds
+    end: float
+    text: str
+    tokens: int  # in a prompt, with the separator before it
+    has_time_label: bool = False  # whether the prompt gives its time before it
+
+
+class InputText(NamedTuple):
+    lines: list[TextLine]  # in order of time
+    timed: bool  # False for plain text and a still image, whose prompts name no times
+    seconds: float | None = None  # where the sound or the subtitles end
+
+    @property
+    def tokens(self) -> int:
+        """Without the separators between lines."""
+        return sum(line.tokens - 1 for line in self.lines)
+
+
+async def probe(resources: MediaResources, attempt: Attempt, model: VisionModel) -> MediaContext:
+    """Finds which streams the input has, and refuses options that need one that it lacks."""
+    pruning = model.pruning(attempt.spec)
+    cache = await resources.cache.of(attempt)
+    key = ["contents", attempt.spec.audio_track]
+    if (fields := await cache.get(key, "all", dict)) is None:
+        contents, _ = [message async for message in resources.decoders.read(attempt, "contents")]
+        fields = vars(contents)
+        await cache.put(key, "all", fields)
+    media = MediaContext(resources, attempt, model, pruning, cache, Contents(**fields))
+
+    if not (media.contents.sound or media.contents.picture or media.contents.text):
+        raise JobError("unreadable_media", "The file holds neither sound, picture nor text.")
+    if media.contents.picture:
+        attempt.result.options |= {"prune": pruning.rate, "prune_by": pruning.by, "fps": media.fps}
+    elif refused := sorted(set(attempt.spec.artifacts) - {"raw"}):
+        message = f"The `{refused[0]}` artifact needs a picture; this file has none."
+        raise JobError("unsupported_option", message)
+    return media
+
+
+async def read_text(media: MediaContext) -> InputText:
+    """Reads a text or subtitle file, or transcribes the sound. Silent video has no lines."""
+    if media.contents.text:
+        return await _read_text_file(media)
+    if media.contents.sound:
+        return await _transcribe(media)
+    return InputText([], timed=not media.contents.still)
+
+
+async def _read_text_file(media: MediaContext) -> InputText:
+    *chunks, end = await media.decode_all("text")
+    media.record_stream_end(end.seconds, end.warnings)
+    lines = sorted((line for chunk in chunks for line in chunk.lines), key=lambda line: line[0])
+    return InputText(await _count_tokens(media, lines), chunks[0].timed, end.seconds)
+
+
+async def _transcribe(media: MediaContext) -> InputText:
+    transcript = await media.resources.transcriber.transcript_for_question(
+        media.attempt, media.cache, share=PROGRESS_AFTER_TEXT
+    )
+    media.record_stream_end(transcript.seconds, transcript.warnings)
+    lines = []
+    for segment in transcript.segments:
+        label = "" if segment.channel is None else f"Channel {segment.channel}: "
+        for text in split_into_short_lines(segment.text):
+            lines.append((segment.start, segment.end, label + text))
+    timed = not media.contents.still
+    return InputText(await _count_tokens(media, lines), timed, transcript.seconds)
+
+
+async def _count_tokens(
+    media: MediaContext, lines: list[tuple[float, float, str]]
+) -> list[TextLine]:
+    with media.attempt.timing("tokenize"):
+        counts = await asyncio.to_thread(media.model.count, [f" {text}" for *_, text in lines])
+    return [TextLine(*line, count + 1) for line, count in zip(lines, counts, strict=True)]
