@@ -1,4 +1,7 @@
-"""A video's sampled frames: the first at or after each slot, timed by its own stamp."""
+"""Samples a video's frames. Slot k is the time `start + k / fps`.
+
+Each slot takes the first frame at or after it, and a frame's time is its own timestamp.
+"""
 
 from __future__ import annotations
 
@@ -14,42 +17,47 @@ from reelmill.worker.media.container import Media
 from reelmill.worker.media.messages import SLOT_TOLERANCE, End, Frames, slot_after
 from reelmill.worker.media.picture import FrameRenderer
 
-CHUNK_BYTES = 6 << 20
-MAX_WAITING_BYTES = 64 << 20  # of packets held back in the hope that a keyframe makes them needless
-PICTURE_SIDE = 1024
+MESSAGE_BYTES = 6 << 20  # frames are sent once they take this much
+MAX_DEFERRED_BYTES = 64 << 20  # of packets whose decoding a later keyframe may make unnecessary
+ARTIFACT_SIDE = 1024  # pixels, at most, for the `frames` artifact
+
+# Codecs whose keyframes depend on no earlier frame. In GIF and APNG, for example, they do.
+_INDEPENDENT_KEYFRAMES = {"h264", "hevc", "vp8", "vp9", "libdav1d", "mpeg2video", "mjpeg", "prores"}
 
 
 def read_frames(media: Media) -> Iterator[Frames | End]:
-    request, stream = media.request, media.picture()
+    request = media.request
+    stream = media.picture()
     _check_picture(media, stream)
     if not media.still:
         media.refuse_overlong(stream)
-    sampler, renderer = _Sampler(media, stream), FrameRenderer(stream.sample_aspect_ratio)
+    sampler = _FrameSampler(media, stream)
+    renderer = FrameRenderer(stream.sample_aspect_ratio)
     squares: list[np.ndarray] = []
     times: list[float] = []
-    pictures: list[np.ndarray] = []
+    thumbnails: list[np.ndarray] = []
     for time, frame in sampler:
         squares.append(renderer.square(frame, request.side))
         times.append(round(max(time, 0), 3))
-        pictures += [renderer.fitted(frame, PICTURE_SIDE)] if request.pictures else []
-        if sum(array.nbytes for array in squares + pictures) >= CHUNK_BYTES:
-            yield Frames(np.stack(squares), times, pictures)
-            squares, times, pictures = [], [], []
+        if request.pictures:
+            thumbnails.append(renderer.thumbnail(frame, ARTIFACT_SIDE))
+        if sum(array.nbytes for array in squares + thumbnails) >= MESSAGE_BYTES:
+            yield Frames(np.stack(squares), times, thumbnails)
+            squares = []
+            times = []
+            thumbnails = []
     if squares:
-        yield Frames(np.stack(squares), times, pictures)
-    if (
-        not sampler.taken
-        and not request.start
-        and not request.first_slot
-        and math.isinf(request.end)
-    ):
+        yield Frames(np.stack(squares), times, thumbnails)
+    whole_file = not request.start and not request.first_slot and math.isinf(request.end)
+    if whole_file and not sampler.count:
         raise JobError("unreadable_media", "No frame of the picture can be decoded.")
-    yield End(None) if media.still else media.end("picture", sampler.reached)
+    yield End(None) if media.still else media.end("picture", sampler.end_time)
 
 
 def count_frames(media: Media) -> int:
-    """How many frames will be sampled, from the packets' stamps alone."""
-    request, slots = media.request, set()
+    """How many frames would be sampled, from the packets' timestamps. Decodes nothing."""
+    request = media.request
+    slots = set()
     for time, _ in media.packets(media.picture()):
         if time is not None and request.start <= time < request.end:
             media.check_length(time)
@@ -58,8 +66,9 @@ def count_frames(media: Media) -> int:
 
 
 def _check_picture(media: Media, stream: Any) -> None:
-    limit, context = media.request.limits.pixels, stream.codec_context
-    if media.oversize or (context and context.width * context.height > limit):
+    limit = media.request.limits.pixels
+    decoder = stream.codec_context
+    if media.oversize or (decoder and decoder.width * decoder.height > limit):
         raise JobError("too_large", f"The picture has more than the limit of {limit} pixels.")
     if stream.disposition & Disposition.dependent:
         raise JobError(
@@ -67,98 +76,126 @@ def _check_picture(media: Media, stream: Any) -> None:
         )
 
 
-class _Sampler:
-    """Decodes only what a sampled frame depends on.
+class _FrameSampler:
+    """Iterates over the sampled frames with their times, and decodes only what they depend on.
 
-    Packets wait until one of them is due. A keyframe makes all that are still waiting needless.
+    Packets are deferred until one reaches the next slot. If a keyframe comes first, the deferred
+    ones are dropped. All times are in seconds.
+
+    Store no generator or bound method on this object. The reference cycle would keep the decoder
+    and its threads alive until the garbage collector runs.
     """
 
     def __init__(self, media: Media, stream: Any) -> None:
-        self._media, self._stream, self._request = media, stream, media.request
-        self._slot = self._request.first_slot
-        self._interval = 1 / float(stream.guessed_rate or 25)
-        self._clock = -self._interval  # of the last decoded frame
-        self._valid_from = -math.inf  # frames before a keyframe that we jumped to are not whole
-        self._showing: Any = None  # the last frame before the span
-        self.reached: float | None = None
-        self.taken = 0
+        self.count = 0  # of the frames sampled so far
+        self.end_time: float | None = None  # how far the stream has been read
+        self._media = media
+        self._stream = stream
+        self._request = media.request
+        self._slot = self._request.first_slot  # the next to fill
+        self._frame_interval = 1 / float(stream.guessed_rate or 25)
+        self._last_decoded_time = -self._frame_interval
+        # After a skip to a keyframe, earlier frames of an open GOP lack their reference frames.
+        self._valid_from = -math.inf
+        self._frame_before_start: Any = None
 
     @property
-    def _due(self) -> float:
+    def _slot_time(self) -> float:
         return self._request.start + self._slot / self._request.fps - SLOT_TOLERANCE
 
     def __iter__(self) -> Iterator[tuple[float, Any]]:
-        for frame in self._frames():
-            stamp = None if frame.pts is None else frame.pts * float(self._stream.time_base)
-            time = self._clock + self._interval if stamp is None else stamp - self._media.origin
-            self._clock = time
-            self._reach(time + self._interval)
+        request = self._request
+        for frame in self._decoded_frames():
+            time = self._last_decoded_time = self._time_of(frame)
+            self._advance_end(time + self._frame_interval)
             if time < self._valid_from:
                 continue
-            if time < self._due:
-                self._showing = frame if not self._slot else None
+            if time < self._slot_time:
+                self._frame_before_start = frame if not self._slot else None
                 continue
-            if time >= min(self._due + 1 / self._request.fps, self._request.end):
-                yield from self._held_frame()
-            if time >= self._request.end:
+            if time >= min(self._slot_time + 1 / request.fps, request.end):
+                yield from self._frame_shown_at_start()
+            if time >= request.end:
                 return
-            self._showing, self._slot = (
-                None,
-                slot_after(time, self._request.start, self._request.fps),
-            )
-            self.taken += 1
+            self._frame_before_start = None
+            self._slot = slot_after(time, request.start, request.fps)
+            self.count += 1
             yield time, frame
             if self._media.still:
                 return
-        if self.reached and self.reached > self._request.start:
-            yield from self._held_frame()
+        if self.end_time and self.end_time > request.start:
+            yield from self._frame_shown_at_start()
 
-    def _held_frame(self) -> Iterator[tuple[float, Any]]:
-        """A screen recording may show one frame for minutes, from before the span began."""
-        if self._showing is not None:
-            self.taken += 1
-            yield self._request.start, self._showing
+    def _time_of(self, frame: Any) -> float:
+        if frame.pts is None:
+            return self._last_decoded_time + self._frame_interval
+        return frame.pts * float(self._stream.time_base) - self._media.origin
 
-    def _frames(self) -> Iterator[Any]:
-        media, context = self._media, self._stream.codec_context
-        waiting: list[tuple[float | None, Any]] = []
-        size, furthest = 0, -math.inf
-        stamps_are_true = media.container.format.name != "avi"  # AVI stamps follow decoding order
+    def _frame_shown_at_start(self) -> Iterator[tuple[float, Any]]:
+        """For a first slot without a frame: a screen recording may show one frame for minutes."""
+        if self._frame_before_start is not None:
+            self.count += 1
+            yield self._request.start, self._frame_before_start
+
+    def _decoded_frames(self) -> Iterator[Any]:
+        media = self._media
+        decoder = self._stream.codec_context
+        deferred: list[tuple[float | None, Any]] = []
+        deferred_bytes = 0
+        latest_time = -math.inf  # of any packet so far
+        has_display_times = media.container.format.name != "avi"  # AVI's follow decoding order
         for number, (time, packet) in enumerate(media.packets(self._stream)):
             if not number:
-                context.options = {"max_pixels": str(self._request.limits.pixels)}
-                context.thread_type, context.thread_count = "AUTO", self._request.threads
-            known = time is not None and stamps_are_true
-            may_jump = known and furthest < self._due and (self._slot or (time or 0) <= self._due)
-            if packet.is_keyframe and waiting and may_jump and context.name in _CLEAN_KEYFRAMES:
-                context.flush_buffers()
-                waiting, size, self._valid_from = [], 0, (time or 0) - SLOT_TOLERANCE
-            waiting.append((time, packet))
-            size += packet.size
+                decoder.options = {"max_pixels": str(self._request.limits.pixels)}
+                decoder.thread_type = "AUTO"
+                decoder.thread_count = self._request.threads
+            time_known = time is not None and has_display_times
+            if (
+                packet.is_keyframe
+                and deferred
+                and time_known
+                and self._may_skip_to(time or 0, latest_time)
+            ):
+                decoder.flush_buffers()
+                deferred = []
+                deferred_bytes = 0
+                self._valid_from = (time or 0) - SLOT_TOLERANCE
+            deferred.append((time, packet))
+            deferred_bytes += packet.size
             if time is not None:
-                furthest = max(furthest, time)
-                self._reach(
-                    time + (float(packet.duration * packet.time_base) if packet.duration else 0)
-                )
-            if not known or furthest >= self._due or size > MAX_WAITING_BYTES:
-                yield from self._decode(waiting, skimming=known)
-                waiting, size = [], 0
-        if not self._slot or furthest >= self._due:
-            yield from self._decode(waiting, skimming=False)
-        yield from media.decoded(self._stream, None, self._clock)
+                latest_time = max(latest_time, time)
+                duration = float(packet.duration * packet.time_base) if packet.duration else 0
+                self._advance_end(time + duration)
+            slot_reached = latest_time >= self._slot_time
+            if not time_known or slot_reached or deferred_bytes > MAX_DEFERRED_BYTES:
+                yield from self._decode(deferred, skip_unreferenced=time_known)
+                deferred = []
+                deferred_bytes = 0
+        if not self._slot or latest_time >= self._slot_time:
+            yield from self._decode(deferred, skip_unreferenced=False)
+        yield from media.decoded(self._stream, None, self._last_decoded_time)
 
-    def _decode(self, packets: list[tuple[float | None, Any]], skimming: bool) -> Iterator[Any]:
-        context = self._stream.codec_context
+    def _may_skip_to(self, keyframe_time: float, latest_time: float) -> bool:
+        """Whether no sampled frame depends on the packets before this keyframe."""
+        needs_frame_before_start = not self._slot and keyframe_time > self._slot_time
+        return (
+            latest_time < self._slot_time
+            and not needs_frame_before_start
+            and self._stream.codec_context.name in _INDEPENDENT_KEYFRAMES
+        )
+
+    def _decode(
+        self, packets: list[tuple[float | None, Any]], skip_unreferenced: bool
+    ) -> Iterator[Any]:
+        """H.264 can skip frames that lie before the next slot and that no other frame refers to."""
+        decoder = self._stream.codec_context
         for time, packet in packets:
-            if context.name == "h264":
-                needless = skimming and self._slot and time is not None and time < self._due
-                context.skip_frame = "NONREF" if needless else "DEFAULT"
-            yield from self._media.decoded(self._stream, packet, time or self._clock)
+            if decoder.name == "h264":
+                unsampled = self._slot and time is not None and time < self._slot_time
+                decoder.skip_frame = "NONREF" if skip_unreferenced and unsampled else "DEFAULT"
+            yield from self._media.decoded(self._stream, packet, time or self._last_decoded_time)
 
-    def _reach(self, time: float) -> None:
-        self.reached = min(max(self.reached or 0, time), self._request.end)
-        self._media.check_length(self.reached)
-
-
-# Codecs whose keyframes need nothing that came before. GIF and APNG, for one, draw on a canvas.
-_CLEAN_KEYFRAMES = {"h264", "hevc", "vp8", "vp9", "libdav1d", "mpeg2video", "mjpeg", "prores"}
+    def _advance_end(self, time: float) -> None:
+        """Raises `too_large` once the stream is longer than the limit."""
+        self.end_time = min(max(self.end_time or 0, time), self._request.end)
+        self._media.check_length(self.end_time)

@@ -1,4 +1,4 @@
-"""A decoded frame as a viewer sees it: upright, in its true shape, in ordinary sRGB."""
+"""Converts a decoded frame to what a player shows: upright, with square pixels, in 8-bit sRGB."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-PQ, HLG = 16, 18  # transfer characteristics, as ITU-T H.273 numbers them
+# The HDR transfer characteristics, as ITU-T H.273 numbers them.
+PQ = 16
+HLG = 18
 WHITE_NITS = 203.0  # where HDR puts diffuse white (ITU-R BT.2408)
 BT2020_LUMA = np.array([0.2627, 0.678, 0.0593], np.float32)
 BT2020_TO_BT709 = np.array(
@@ -17,33 +19,47 @@ BT2020_TO_BT709 = np.array(
 
 
 class FrameRenderer:
+    """Renders one stream's frames as `[height, width, 3]` uint8 arrays."""
+
     def __init__(self, pixel_aspect: Fraction | None) -> None:
         self._pixel_aspect = float(pixel_aspect or 1)
-        self._scalers: dict[tuple[int, int], VideoReformatter] = {}
+        # One for each output size, since FFmpeg sets its scaler up anew when the size changes.
+        self._reformatters: dict[tuple[int, int], VideoReformatter] = {}
 
     def square(self, frame: Any, side: int) -> np.ndarray:
-        return self._paint(frame, side, side)
+        """Stretched to the square that a vision model takes."""
+        return self._render(frame, side, side)
 
-    def fitted(self, frame: Any, longest: int) -> np.ndarray:
-        width = frame.width * self._pixel_aspect
-        scale = min(longest / max(width, frame.height), 1)
-        return self._paint(frame, max(round(width * scale), 1), max(round(frame.height * scale), 1))
+    def thumbnail(self, frame: Any, max_side: int) -> np.ndarray:
+        """In its own aspect ratio, and shrunk if a side is longer than `max_side` pixels."""
+        display_width = frame.width * self._pixel_aspect
+        scale = min(max_side / max(display_width, frame.height), 1)
+        width = max(round(display_width * scale), 1)
+        height = max(round(frame.height * scale), 1)
+        return self._render(frame, width, height)
 
-    def _paint(self, frame: Any, width: int, height: int) -> np.ndarray:
+    def _render(self, frame: Any, width: int, height: int) -> np.ndarray:
         transfer = int(frame.color_trc)
-        clear = frame.format.name == "pal8" or any(
-            part.is_alpha for part in frame.format.components
-        )
-        format = "rgb48le" if transfer in (PQ, HLG) else "rgba" if clear else "rgb24"
-        scaler = self._scalers.setdefault((width, height), VideoReformatter())
-        scaled = scaler.reformat(frame, width, height, format, interpolation="BICUBIC", threads=1)
-        pixels = scaled.to_ndarray()
         if transfer in (PQ, HLG):
-            pixels = _tone_mapped(pixels / np.float32(65535), transfer)
-        elif clear:
-            alpha = pixels[..., 3:] / np.float32(255)
-            pixels = (pixels[..., :3] * alpha + 255 * (1 - alpha)).round().astype(np.uint8)
+            signal = self._scale(frame, width, height, "rgb48le") / np.float32(65535)
+            pixels = _tone_map(signal, transfer)
+        elif frame.format.name == "pal8" or any(part.is_alpha for part in frame.format.components):
+            pixels = _over_white(self._scale(frame, width, height, "rgba"))
+        else:
+            pixels = self._scale(frame, width, height, "rgb24")
         return np.ascontiguousarray(_upright(pixels, frame))
+
+    def _scale(self, frame: Any, width: int, height: int, format: str) -> np.ndarray:
+        reformatter = self._reformatters.setdefault((width, height), VideoReformatter())
+        scaled = reformatter.reformat(
+            frame, width, height, format, interpolation="BICUBIC", threads=1
+        )
+        return scaled.to_ndarray()
+
+
+def _over_white(rgba: np.ndarray) -> np.ndarray:
+    alpha = rgba[..., 3:] / np.float32(255)
+    return (rgba[..., :3] * alpha + 255 * (1 - alpha)).round().astype(np.uint8)
 
 
 def _upright(pixels: np.ndarray, frame: Any) -> np.ndarray:
@@ -51,14 +67,16 @@ def _upright(pixels: np.ndarray, frame: Any) -> np.ndarray:
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return pixels
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-    if abs(b) > abs(a):
-        pixels, a, d = pixels.transpose(1, 0, 2), c, b
-    return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # its first two rows
+    x_scale, y_scale = a, d
+    if abs(b) > abs(a):  # a quarter turn
+        pixels = pixels.transpose(1, 0, 2)
+        x_scale, y_scale = c, b
+    return pixels[:: -1 if y_scale < 0 else 1, :: -1 if x_scale < 0 else 1]
 
 
-def _tone_mapped(signal: np.ndarray, transfer: int) -> np.ndarray:
-    """The curves are those of ITU-R BT.2100. Highlights roll off instead of clipping."""
+def _tone_map(signal: np.ndarray, transfer: int) -> np.ndarray:
+    """From an HDR signal in [0, 1], by the curves of ITU-R BT.2100. Highlights are compressed."""
     if transfer == PQ:
         root = signal ** (1 / 78.84375)
         nits = 10000 * (np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)) ** 6.277395
