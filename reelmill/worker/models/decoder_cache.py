@@ -15,53 +15,55 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from reelmill.worker.models.checkpoint import Checkpoint, ModelError
 from reelmill.worker.models.preparing import prepared
 
-LAYOUT = 1  # part of the folder's name; raise it when what we write changes
+FORMAT_VERSION = 1  # part of the folder's name; raise it when the files change
 SHARD_BYTES = 2 << 30
 
 
 class DecoderKeys(NamedTuple):
-    """The prefixes under which a family's checkpoints keep the decoder."""
+    """The prefixes of the decoder's weight names in a family's checkpoints."""
 
-    body: tuple[str, ...]
-    head: tuple[str, ...]
+    body: tuple[str, ...]  # become `model.`
+    head: tuple[str, ...]  # become `lm_head.`
 
 
 def extracted_decoder(
     checkpoint: Checkpoint, config: Any, keys: DecoderKeys, stop_ids: tuple[int, ...], cache: Path
 ) -> Path:
-    folder = cache / f"decoder-{LAYOUT}-{checkpoint.revision}"
+    """The decoder's folder under `cache`. It is written on first use."""
+    folder = cache / f"decoder-{FORMAT_VERSION}-{checkpoint.revision}"
     return prepared(folder, lambda draft: _write(checkpoint, config, keys, stop_ids, draft))
 
 
 def _write(
     checkpoint: Checkpoint, config: Any, keys: DecoderKeys, stop_ids: tuple[int, ...], folder: Path
 ) -> None:
-    files: dict[str, str] = {}
+    weight_map: dict[str, str] = {}
     for number, shard in enumerate(_shards(checkpoint, keys)):
         name = f"model-{number:05}.safetensors"
         save_file(shard, folder / name, {"format": "pt"})
-        files |= dict.fromkeys(shard, name)
-    if "model.embed_tokens.weight" not in files:
+        weight_map |= dict.fromkeys(shard, name)
+    if "model.embed_tokens.weight" not in weight_map:
         raise ModelError(f"{checkpoint.name} has no decoder under {' or '.join(keys.body)}")
-    index = {"metadata": {}, "weight_map": files}
+    index = {"metadata": {}, "weight_map": weight_map}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
     config = copy.deepcopy(config)
     config.architectures = [MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[config.model_type]]
-    config.tie_word_embeddings = "lm_head.weight" not in files
-    config.eos_token_id, config.use_cache = list(stop_ids), True
+    config.tie_word_embeddings = "lm_head.weight" not in weight_map
+    config.eos_token_id = list(stop_ids)
+    config.use_cache = True
     if checkpoint.quantisation:
-        config.quantization_config = _renamed(checkpoint.quantisation, keys)
+        config.quantization_config = _rename_layers(checkpoint.quantisation, keys)
     config.save_pretrained(folder)
 
-    # A grammar ends its answer with the tokenizer's end token, so that must be one that stops.
+    # A grammar ends its answer with the tokenizer's end token, so that must be a stop id.
     tokenizer = checkpoint.tokenizer()
     tokenizer.eos_token = tokenizer.convert_ids_to_tokens(stop_ids[0])
     tokenizer.save_pretrained(folder)
 
 
-def _renamed(quantisation: dict[str, Any], keys: DecoderKeys) -> Any:
-    """It names the layers that were left alone, and those have moved."""
+def _rename_layers(quantisation: dict[str, Any], keys: DecoderKeys) -> Any:
+    """A quantisation config lists the unquantised layers by name, and extraction renames them."""
     text = json.dumps(quantisation)
     for target, prefixes in (("model", keys.body), ("lm_head", keys.head)):
         for prefix in prefixes:

@@ -1,4 +1,4 @@
-"""What we derive from a checkpoint is written once, into our cache."""
+"""Writes files that are derived from a checkpoint into the model cache, once and atomically."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from reelmill.worker.models.checkpoint import ModelError
 
 
 def prepared(folder: Path, write: Callable[[Path], None]) -> Path:
-    """The folder appears whole or not at all, and only one worker at a time writes it."""
+    """Returns `folder`. If it is missing, `write` first fills a draft that is then renamed to it.
+
+    So the folder appears whole or not at all. A file lock lets one worker at a time write.
+    """
     draft = folder.with_suffix(".draft")
     if folder.exists():
         return folder

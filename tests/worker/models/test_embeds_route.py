@@ -17,7 +17,7 @@ from reelmill.worker.models.protocol import Frame, PruningOptions
 from tests import random_models
 from tests.in_process import VLLM, assert_greedy, loaded
 
-NONE = PruningOptions(0.0, "embeddings")
+UNPRUNED = PruningOptions(0.0, "embeddings")
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +46,9 @@ def noise(seed, frames=6):
     return np.random.default_rng(seed).integers(0, 256, (frames, 132, 132, 3), np.uint8)
 
 
-def prompt_of(smol, seed, frames=6, pruning=NONE, text="What is this? What is this?"):
-    seen = smol.run(smol.model.encode(noise(seed, frames), pruning))
-    rows = seen.embeds.split(seen.mask.sum(1).tolist())
+def prompt_of(smol, seed, frames=6, pruning=UNPRUNED, text="What is this? What is this?"):
+    encoded = smol.run(smol.model.encode(noise(seed, frames), pruning))
+    rows = encoded.embeds.split(encoded.mask.sum(1).tolist())
     return smol.model.prompt(
         [Frame(*frame) for frame in enumerate(rows) if len(frame[1])], frames, text
     )
@@ -69,25 +69,29 @@ def test_the_encoder_equals_transformers(smol, oracle):
     frames = noise(0)
     pixels = torch.from_numpy(frames).permute(0, 3, 1, 2) / 127.5 - 1
     expected = oracle.get_image_features(pixels[None]).pooler_output.flatten(0, 1)
-    got = smol.run(smol.model.encode(frames, NONE)).embeds
+    got = smol.run(smol.model.encode(frames, UNPRUNED)).embeds
     assert (got - expected).norm() / expected.norm() < (1e-5 if smol.exact else 3e-2)
 
 
 @pytest.mark.parametrize("batch", [1, 4, 64])
-def test_chosen_cells_attend_to_the_latest_version_of_every_other(smol, oracle, batch):
-    frames, mask = torch.from_numpy(noise(1, 9)), torch.from_numpy(noise(2, 9)[:, 0, :9, 0] < 90)
-    mask[0], mask[3], mask[5] = True, False, True
-    tower, latest, expected = oracle.model.vision_model, {}, []
+def test_selected_cells_attend_to_the_latest_version_of_every_other(smol, oracle, batch):
+    frames = torch.from_numpy(noise(1, 9))
+    mask = torch.from_numpy(noise(2, 9)[:, 0, :9, 0] < 90)
+    mask[[0, 5]] = True
+    mask[3] = False
+    tower = oracle.model.vision_model
+    latest = {}
+    expected = []
     hooks = []
     for module in (m for name, m in tower.named_modules() if name.endswith(("k_proj", "v_proj"))):
 
         def reuse(module, _, fresh):
-            latest[module] = torch.where(chosen[None, :, None], fresh, latest.get(module, fresh))
+            latest[module] = torch.where(selected[None, :, None], fresh, latest.get(module, fresh))
             return latest[module]
 
         hooks.append(module.register_forward_hook(reuse))
     for frame, cells in zip(frames, mask, strict=True):
-        chosen = cells.view(3, 3).repeat_interleave(3, 0).repeat_interleave(3, 1).flatten()
+        selected = cells.view(3, 3).repeat_interleave(3, 0).repeat_interleave(3, 1).flatten()
         hidden = tower(frame.permute(2, 0, 1)[None] / 127.5 - 1).last_hidden_state
         expected.append(oracle.model.connector.pixel_shuffle(hidden, 3)[0][cells])
     for hook in hooks:
@@ -101,7 +105,7 @@ def test_chosen_cells_attend_to_the_latest_version_of_every_other(smol, oracle, 
 def test_videos_in_one_batch_are_pruned_each_on_its_own(smol):
     jobs = [
         (noise(3, 1), PruningOptions(0.5, "embeddings")),
-        (noise(4, 1), NONE),
+        (noise(4, 1), UNPRUNED),
         (noise(5), PruningOptions(0.75, "pixels")),
     ]
     jobs += [
@@ -109,9 +113,9 @@ def test_videos_in_one_batch_are_pruned_each_on_its_own(smol):
         (noise(7), PruningOptions(0.5, "embeddings")),
     ]
     together = smol.run(*(smol.model.encode(*job) for job in jobs))
-    assert [len(seen.embeds) for seen in together] == [9, 9, 13, 9, 27]
-    assert [seen.encoded for seen in together] == [9, 9, 13, 9, 54]
-    assert all(seen.mask[0].all() for seen in together)
+    assert [len(encoded.embeds) for encoded in together] == [9, 9, 13, 9, 27]
+    assert [encoded.encoded for encoded in together] == [9, 9, 13, 9, 54]
+    assert all(encoded.mask[0].all() for encoded in together)
 
 
 def test_a_pruned_prompt_longer_than_a_prefill_chunk_gives_the_oracles_tokens(smol, oracle):
@@ -148,15 +152,16 @@ def test_penalties_stay_right_through_reused_slots_and_preemption(smol, oracle):
     ]
     requests = [Request(prompt_of(smol, 20 + n, 10), kinds[n % 4], 150) for n in range(12)]
     completions = smol.run(*map(smol.model.engine.generate, requests))
-    for request, done in zip(requests, completions, strict=True):
-        stop = [] if done.cut_off else list(smol.model.stop_ids)
+    for request, completion in zip(requests, completions, strict=True):
+        stop = [] if completion.cut_off else list(smol.model.stop_ids)
         # Over so many steps, transformers' own bfloat16 logits move by up to 0.45 deviations.
-        check_against_the_oracle(smol, oracle, request, done.ids + stop, deviations=0.5)
-    assert sum(done.cut_off for done in completions) >= 6
+        check_against_the_oracle(smol, oracle, request, completion.ids + stop, deviations=0.5)
+    assert sum(completion.cut_off for completion in completions) >= 6
 
 
 def test_favoured_tokens_gain_on_the_others(smol):
-    prompt, favoured = prompt_of(smol, 15, 2), range(100, 356)
+    prompt = prompt_of(smol, 15, 2)
+    favoured = range(100, 356)
     plain, biased = (
         smol.run(smol.model.engine.generate(Request(prompt, Sampling(), 30, favoured=some))).ids
         for some in ((), favoured)
@@ -165,11 +170,14 @@ def test_favoured_tokens_gain_on_the_others(smol):
 
 
 def test_a_request_ends_soon_after_its_condition_holds(smol):
-    prompt, endless = prompt_of(smol, 16, 2), Sampling(presence_penalty=-2)
+    prompt = prompt_of(smol, 16, 2)
+    endless = Sampling(presence_penalty=-2)
     request = Request(prompt, endless, 1800, until=lambda ids: len(ids) >= 3)
-    done = smol.run(smol.model.engine.generate(request))
-    assert 3 <= len(done.ids) < 900 and not done.cut_off
-    assert done.ids[:3] == smol.run(smol.model.engine.generate(Request(prompt, endless, 3))).ids
+    completion = smol.run(smol.model.engine.generate(request))
+    assert 3 <= len(completion.ids) < 900 and not completion.cut_off
+    assert (
+        completion.ids[:3] == smol.run(smol.model.engine.generate(Request(prompt, endless, 3))).ids
+    )
 
 
 def test_a_seed_makes_sampling_repeatable(smol):
@@ -196,15 +204,16 @@ def test_a_grammar_holds_even_when_the_penalties_ban_all_that_it_allows(smol):
         "additionalProperties": False,
     }
     request = Request(prompt_of(smol, 13, 2), Sampling(no_repeat_ngram=1), 100, schema)
-    done = smol.run(smol.model.engine.generate(request))
-    assert not done.cut_off
-    assert parse_answer(smol.model.text_of(done.ids), schema) == json.loads(
-        smol.model.text_of(done.ids)
+    completion = smol.run(smol.model.engine.generate(request))
+    assert not completion.cut_off
+    assert parse_answer(smol.model.text_of(completion.ids), schema) == json.loads(
+        smol.model.text_of(completion.ids)
     )
 
 
 def test_cancelling_aborts_the_request_and_the_next_one_runs(smol):
-    prompt, engine = prompt_of(smol, 14, 2), smol.model.engine
+    prompt = prompt_of(smol, 14, 2)
+    engine = smol.model.engine
 
     async def cancel_midway():
         task = asyncio.create_task(

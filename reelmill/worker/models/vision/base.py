@@ -1,4 +1,4 @@
-"""What the adapters of all vision models share."""
+"""The base class of all vision models' adapters."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from reelmill.worker.models.adapter import Adapter
 
 
-class Vision(Adapter):
+class VisionAdapter(Adapter):
+    """The text methods of `VisionModel`, which documents them."""
+
     role = "vision"
 
     def count(self, texts: Sequence[str]) -> list[int]:
@@ -20,8 +22,8 @@ class Vision(Adapter):
     def text_of(self, ids: list[int]) -> str:
         return self.vocabulary.decode(ids).strip()
 
-    def times_in_words(self, times: Sequence[float]) -> str:
-        """For a model that only counts frames. Nothing for one frame a second from the start."""
+    def frame_times_sentence(self, times: Sequence[float]) -> str:
+        """For a model whose prompt has no time labels. Empty if frame n is at second n."""
         if all(abs(time - number) < 0.25 for number, time in enumerate(times)):
             return ""
         return f"The frames are from {', '.join(f'{time:.1f}' for time in times)} seconds.\n"

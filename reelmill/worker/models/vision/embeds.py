@@ -1,4 +1,7 @@
-"""A vision model on the embeds route. A family adds its tower, its projector and its prompt."""
+"""A vision model on the embeds route: we encode and prune frames, and the engine only decodes.
+
+A family adds its tower, its projector and its prompt.
+"""
 
 from __future__ import annotations
 
@@ -15,36 +18,39 @@ from reelmill.worker.batcher import Batcher, BatchItem, check_wanted
 from reelmill.worker.models.adapter import EmbedsAdapter
 from reelmill.worker.models.protocol import EncodedFrames, PruningOptions
 from reelmill.worker.models.vision import pixel_change
-from reelmill.worker.models.vision.base import Vision
-from reelmill.worker.models.vision.cell_tower import CellTower, work_of
+from reelmill.worker.models.vision.base import VisionAdapter
+from reelmill.worker.models.vision.cell_tower import CellTower, frame_costs
 from reelmill.worker.transfer import to_host
 
-STAGED_SPANS = 8  # on the device at once
+MAX_SPANS_ON_DEVICE = 8
+DEFAULT_RATE = 0.5  # for a job that sets only `prune_by="embeddings"`
 
 
 class StagedSpan(NamedTuple):
+    """Frames that are ready for the tower."""
+
     frames: torch.Tensor  # on the device
     mask: torch.Tensor  # of the cells to encode, on the CPU
     pruning: PruningOptions
-    work: int  # in whole frames
+    cost: int  # in whole frames
 
 
-class EmbedsVision(Vision, EmbedsAdapter):
-    cells: int
+class EmbedsVision(VisionAdapter, EmbedsAdapter):
+    cells: int  # tokens of a whole frame
 
     def load_tower(self) -> CellTower:
         raise NotImplementedError
 
     def project(self, cells: torch.Tensor) -> torch.Tensor:
-        """From the tower's rows to the decoder's."""
+        """From the tower's output for each cell to an input embedding of the decoder."""
         raise NotImplementedError
 
     def start(self) -> None:
         self.tower = self.load_tower()
         self._batcher: Batcher[StagedSpan, EncodedFrames] = Batcher(
-            "vision", self._encode, self.hardware.frame_batch, lambda span: span.work
+            "vision", self._encode_batch, self.hardware.frame_batch, lambda span: span.cost
         )
-        self._staged = asyncio.Semaphore(STAGED_SPANS)
+        self._device_slots = asyncio.Semaphore(MAX_SPANS_ON_DEVICE)
         self._stream = torch.cuda.Stream() if self.hardware.device == "cuda" else None
 
     async def close(self) -> None:
@@ -54,39 +60,40 @@ class EmbedsVision(Vision, EmbedsAdapter):
     def pruning(self, spec: JobSpec) -> PruningOptions:
         if spec.prune == "auto" or (spec.prune is None and spec.prune_by != "embeddings"):
             return PruningOptions("auto", "pixels")
-        return PruningOptions(
-            0.5 if spec.prune is None else spec.prune, spec.prune_by or "embeddings"
-        )
+        rate = DEFAULT_RATE if spec.prune is None else spec.prune
+        return PruningOptions(rate, spec.prune_by or "embeddings")
 
     def kept_tokens(self, mask: torch.Tensor) -> int:
         return int(mask.sum())
 
     async def encode(self, frames: np.ndarray, pruning: PruningOptions) -> EncodedFrames:
-        async with self._staged:
-            return await self._batcher.submit(await asyncio.to_thread(self._stage, frames, pruning))
+        async with self._device_slots:
+            span = await asyncio.to_thread(self._stage, frames, pruning)
+            return await self._batcher.submit(span)
 
     def _stage(self, frames: np.ndarray, pruning: PruningOptions) -> StagedSpan:
-        """On a stream of its own, so that it neither waits for the tower nor holds it up."""
+        """Uploads frames and selects cells, on a CUDA stream that runs beside the tower's."""
         with torch.cuda.stream(self._stream):
             video = torch.from_numpy(frames).to(self.hardware.device)
             mask = self.cells_to_encode(video, pruning)
-        return StagedSpan(video, mask, pruning, math.ceil(work_of(mask).sum()))
+        return StagedSpan(video, mask, pruning, math.ceil(frame_costs(mask).sum()))
 
-    def _encode(self, entries: list[BatchItem[StagedSpan]]) -> None:
-        """The spans of several jobs share the tower. Each is pruned on its own."""
+    def _encode_batch(self, entries: list[BatchItem[StagedSpan]]) -> None:
+        """Spans of several jobs go through the tower together. Each is pruned on its own."""
         videos, masks, *_ = zip(*(entry.item for entry in entries), strict=True)
         hidden = self.tower(
             torch.cat(videos), torch.cat(masks), self._batcher.limit, lambda: check_wanted(entries)
         )
         counts = [int(mask.sum()) for mask in masks]
-        tokens = self.project(hidden).split(counts)
-        for entry, embeds, mask, count in zip(entries, tokens, masks, counts, strict=True):
+        projected = self.project(hidden).split(counts)
+        for entry, embeds, mask, count in zip(entries, projected, masks, counts, strict=True):
             rate, by = entry.item.pruning
             if by == "embeddings" and rate != "auto" and rate > 0:
                 embeds, mask, _ = evs.prune(embeds.view(*mask.shape, -1), rate)
             entry.resolve(EncodedFrames(to_host(embeds), mask.cpu(), count))
 
     def cells_to_encode(self, frames: torch.Tensor, pruning: PruningOptions) -> torch.Tensor:
+        """The `[frames, cells]` mask. Pruning by embeddings needs every cell encoded first."""
         if pruning.rate == "auto":
             return pixel_change.visibly_changed(frames, self.tower.grid)
         if pruning.by == "pixels" and pruning.rate > 0:

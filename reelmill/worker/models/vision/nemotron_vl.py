@@ -9,13 +9,14 @@ from reelmill.worker.models.vision.native import NativeVideo
 
 
 class NemotronVl(NativeVideo):
-    prunes = labels_times = True
+    supports_evs = True
+    has_time_labels = True
     placeholder = "<video>"
 
     def __init__(self, checkpoint: Checkpoint, hardware: Hardware, settings: Settings) -> None:
         super().__init__(checkpoint, hardware, settings)
         config = self.config
         self.side = config.force_image_size
-        self.group = getattr(config.vision_config, "video_temporal_patch_size", 1)
+        self.temporal_patch = getattr(config.vision_config, "video_temporal_patch_size", 1)
         grid = int(self.side // config.patch_size * config.downsample_ratio)
-        self.cells = grid**2 // self.group
+        self.cells = grid**2 // self.temporal_patch

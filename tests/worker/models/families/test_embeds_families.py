@@ -8,7 +8,11 @@ from tests import random_families
 from tests.in_process import ENGINES
 from tests.recordings import speech, write_sound
 from tests.worker.media.reading import read
-from tests.worker.models.families.rig import assert_as_transformers, blocks, serving
+from tests.worker.models.families.end_to_end import (
+    assert_matches_transformers,
+    blocks_video,
+    serving,
+)
 
 
 @pytest.fixture(scope="module")
@@ -34,33 +38,33 @@ def test_qwen3_asr_gives_the_prompt_and_tokens_of_transformers(client, engine, f
     options = {"language": "de", "hints": ["Zyxwell"], "max_tokens": 6, "artifacts": ["raw"]}
     result = client.submit(path, **options).result(120)
     processor = transformers.AutoProcessor.from_pretrained(folders[0])
-    given = processor.apply_transcription_request(window.samples, "de", "Zyxwell")
+    inputs = processor.apply_transcription_request(window.samples, "de", "Zyxwell")
     model = transformers.Qwen3ASRForConditionalGeneration.from_pretrained(folders[0])
-    assert result.usage.output_tokens == 6  # so it was not heard again under penalties
-    assert_as_transformers(result.artifacts["raw"][0], given, model, engine)
+    assert result.usage.output_tokens == 6  # so it was not retried with penalties
+    assert_matches_transformers(result.artifacts["raw"][0], inputs, model, engine)
     assert result.language == "de"
 
 
 def test_internvl_gives_the_prompt_and_tokens_of_transformers(client, engine, folders, tmp_path):
     options = {"prompt": "Describe it.", "prune": 0, "max_tokens": 12}
-    path = blocks(tmp_path / "blocks.mp4", 84, seconds=6)
+    path = blocks_video(tmp_path / "blocks.mp4", 84, seconds=6)
     result = client.submit(path, artifacts=["raw", "frames"], **options).result(120)
     processor = transformers.AutoProcessor.from_pretrained(folders[1])
     turn = [
         {"role": "user", "content": [{"type": "video"}, {"type": "text", "text": "Describe it."}]}
     ]
-    given = processor(
+    inputs = processor(
         text=processor.apply_chat_template(turn, add_generation_prompt=True),
         videos=[np.stack(result.artifacts["frames"])],
         return_tensors="pt",
     )
     model = transformers.AutoModelForImageTextToText.from_pretrained(folders[1])
-    assert_as_transformers(result.artifacts["raw"], given, model, engine)
+    assert_matches_transformers(result.artifacts["raw"], inputs, model, engine)
 
 
 @pytest.mark.parametrize(("by", "encoded"), [("embeddings", 72), ("pixels", 36)])
 def test_internvl_prunes_in_both_modes(client, tmp_path, by, encoded):
-    path = blocks(tmp_path / "blocks.mp4", 84, seconds=8)
+    path = blocks_video(tmp_path / "blocks.mp4", 84, seconds=8)
     result = client.submit(path, prompt="Describe it.", prune=0.5, prune_by=by, max_tokens=4)
     usage = result.result(120).usage
     assert (usage.visual_tokens_encoded, usage.visual_tokens_kept) == (encoded, 36)

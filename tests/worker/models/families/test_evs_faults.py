@@ -1,4 +1,4 @@
-"""Two ways in which vLLM's own EVS kills its engine. When these fail, vLLM has mended them."""
+"""Two ways in which vLLM's own EVS crashes its engine. When these fail, vLLM has fixed them."""
 
 import dataclasses
 
@@ -12,19 +12,21 @@ from tests import random_families
 from tests.in_process import VLLM, loaded
 
 VISION_START, VISION_END, VIDEO = 1020, 1021, 1023
-SHOTS = [
+FRAMES = [
     Frame(time, torch.full((1, 448 * 448 * 3), 60 * time, dtype=torch.uint8)) for time in range(4)
 ]
 
 
 def generate(qwen, ids=None):
-    prompt = qwen.model.prompt(SHOTS, 4, "Describe it.")
+    prompt = qwen.model.prompt(FRAMES, 4, "Describe it.")
     prompt = dataclasses.replace(prompt, ids=ids(prompt.ids)) if ids else prompt
     return qwen.run(qwen.model.engine.generate(Request(prompt, Sampling(), 2)))
 
 
 @pytest.mark.parametrize("engine", VLLM)
-def test_qwen3_vl_dies_of_a_prompt_that_starts_with_the_video_and_ours_does_not(engine, tmp_path):
+def test_qwen3_vl_crashes_on_a_prompt_that_starts_with_the_video_and_ours_does_not(
+    engine, tmp_path
+):
     folder = random_families.qwen_vl(tmp_path / "model", 3)
     with loaded(folder, "vision", engine, tmp_path) as qwen:
         assert len(generate(qwen).ids) == 2
@@ -36,7 +38,7 @@ def test_qwen3_vl_dies_of_a_prompt_that_starts_with_the_video_and_ours_does_not(
 
 @pytest.mark.parametrize("engine", VLLM)
 @pytest.mark.parametrize("chunked", [False, True], ids=["ours", "chunked"])
-def test_qwen25_vl_dies_of_a_chunk_that_ends_before_the_video_and_we_make_none(
+def test_qwen25_vl_crashes_on_a_chunk_that_ends_before_the_video_and_we_make_none(
     engine, chunked, tmp_path
 ):
     def video_at(position):

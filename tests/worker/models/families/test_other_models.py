@@ -15,7 +15,7 @@ from reelmill.worker.models.protocol import DecodeOptions, Frame
 from tests import random_families
 from tests.in_process import VLLM, loaded
 from tests.recordings import speech
-from tests.worker.models.families.rig import assert_as_transformers
+from tests.worker.models.families.end_to_end import assert_matches_transformers
 
 pytestmark = pytest.mark.parametrize("engine", VLLM)
 
@@ -25,10 +25,10 @@ def ask(video, times, text="Describe it."):
     frames = np.random.default_rng(0).integers(
         0, 256, (len(times), model.side, model.side, 3), "u1"
     )
-    seen = video.run(model.encode(frames, model.pruning(JobSpec("a.mp4"))))
-    prompt = model.prompt(list(map(Frame, times, seen.embeds.split(1))), 9, text)
+    encoded = video.run(model.encode(frames, model.pruning(JobSpec("a.mp4"))))
+    prompt = model.prompt(list(map(Frame, times, encoded.embeds.split(1))), 9, text)
     raw = video.run(model.engine.generate(Request(prompt, Sampling(), 12, keep_raw=True))).raw
-    return frames, model.kept_tokens(seen.mask), raw
+    return frames, model.kept_tokens(encoded.mask), raw
 
 
 def test_nemotron_gets_true_times_and_prunes(engine, tmp_path):
@@ -52,10 +52,10 @@ def test_an_unknown_video_model_runs_natively_and_is_called_untested(engine, tmp
     processor = transformers.AutoProcessor.from_pretrained(folder)
     content = [{"type": "video"}, {"type": "text", "text": "Describe it."}]
     text = processor.apply_chat_template([{"role": "user", "content": content}])
-    given = processor(
+    inputs = processor(
         text=text, videos=[frames], return_tensors="pt", return_mm_token_type_ids=True
     )
-    assert raw.prompt_token_ids[: given.input_ids.shape[1]] == given.input_ids[0].tolist()
+    assert raw.prompt_token_ids[: inputs.input_ids.shape[1]] == inputs.input_ids[0].tolist()
 
 
 def test_an_unknown_speech_model_runs_natively(engine, tmp_path, monkeypatch):
@@ -71,7 +71,9 @@ def test_an_unknown_speech_model_runs_natively(engine, tmp_path, monkeypatch):
         with pytest.raises(JobError, match="may ignore `hints`"):
             glm.model.check(JobSpec("a.wav", hints=("Zyxwell",)))
     assert hypothesis.text
-    given = transformers.AutoProcessor.from_pretrained(folder).apply_transcription_request(speech())
-    given["input_ids"] = given.input_ids.new_tensor([hypothesis.raw.prompt_token_ids])
+    inputs = transformers.AutoProcessor.from_pretrained(folder).apply_transcription_request(
+        speech()
+    )
+    inputs["input_ids"] = inputs.input_ids.new_tensor([hypothesis.raw.prompt_token_ids])
     model = transformers.GlmAsrForConditionalGeneration.from_pretrained(folder)
-    assert_as_transformers(hypothesis.raw, given, model, engine)
+    assert_matches_transformers(hypothesis.raw, inputs, model, engine)

@@ -18,24 +18,26 @@ def folder(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def intern(folder, tmp_path_factory):
+def internvl(folder, tmp_path_factory):
     assert len(list(folder.glob("*.safetensors"))) > 1
     with loaded(folder, "vision", "transformers-cpu", tmp_path_factory.mktemp("cache")) as model:
         yield model
 
 
 @pytest.mark.parametrize("batch", [1, 3, 64])
-def test_chosen_cells_and_the_class_token_attend_to_the_latest_of_every_other(
-    intern, folder, batch
+def test_selected_cells_and_the_class_token_attend_to_the_latest_of_every_other(
+    internvl, folder, batch
 ):
     oracle = transformers.AutoModelForImageTextToText.from_pretrained(folder).requires_grad_(False)
     pixels = transformers.AutoVideoProcessor.from_pretrained(folder)(FRAMES, return_tensors="pt")
     mask = torch.from_numpy(FRAMES[:, 0, :9, 0] < 110)
-    mask[0], mask[3], mask[5] = True, False, True
-    latest, expected = {}, []
+    mask[[0, 5]] = True
+    mask[3] = False
+    latest = {}
+    expected = []
 
     def reuse(module, _, fresh):
-        latest[module] = torch.where(chosen[None, :, None], fresh, latest.get(module, fresh))
+        latest[module] = torch.where(selected[None, :, None], fresh, latest.get(module, fresh))
         return latest[module]
 
     for name, module in oracle.model.vision_tower.named_modules():
@@ -43,21 +45,24 @@ def test_chosen_cells_and_the_class_token_attend_to_the_latest_of_every_other(
             module.register_forward_hook(reuse)
     for frame, cells in zip(pixels.pixel_values_videos[0], mask, strict=True):
         patches = cells.view(3, 3).repeat_interleave(2, 0).repeat_interleave(2, 1).flatten()
-        chosen = torch.cat([torch.tensor([True]), patches])
+        selected = torch.cat([torch.tensor([True]), patches])
         expected.append(oracle.model.get_image_features(frame[None]).pooler_output[0][cells])
 
-    hidden = intern.model.tower(torch.from_numpy(FRAMES), mask, batch, lambda: None)
-    torch.testing.assert_close(intern.model.project(hidden), torch.cat(expected), atol=1e-4, rtol=0)
+    hidden = internvl.model.tower(torch.from_numpy(FRAMES), mask, batch, lambda: None)
+    torch.testing.assert_close(
+        internvl.model.project(hidden), torch.cat(expected), atol=1e-4, rtol=0
+    )
 
 
-def test_both_modes_prune_and_only_pixels_spare_the_encoder(intern):
+def test_both_modes_prune_and_only_pixels_spare_the_encoder(internvl):
     modes = [PruningOptions(0.5, "embeddings"), PruningOptions(0.5, "pixels")]
-    seen = intern.run(*(intern.model.encode(FRAMES, mode) for mode in modes))
-    assert [(len(each.embeds), each.encoded) for each in seen] == [(31, 63), (31, 31)]
+    encoded = internvl.run(*(internvl.model.encode(FRAMES, mode) for mode in modes))
+    assert [(len(each.embeds), each.encoded) for each in encoded] == [(31, 63), (31, 31)]
 
 
-def test_frames_that_are_not_one_a_second_from_the_start_carry_their_times(intern):
+def test_frames_that_are_not_one_a_second_from_the_start_carry_their_times(internvl):
     frames = [Frame(time, torch.zeros(9, 128)) for time in (600.0, 601.0, 645.5)]
-    prompt, bare = intern.model.prompt(frames, 50, "Well?"), intern.model.prompt([], 0, "Well?")
-    assert "from 600.0, 601.0, 645.5 seconds" in intern.model.text_of(prompt.text_ids)
-    assert len(prompt.ids) - len(bare.ids) < sum(map(intern.model.frame_tokens, frames)) + 16
+    prompt = internvl.model.prompt(frames, 50, "Well?")
+    bare = internvl.model.prompt([], 0, "Well?")
+    assert "from 600.0, 601.0, 645.5 seconds" in internvl.model.text_of(prompt.text_ids)
+    assert len(prompt.ids) - len(bare.ids) < sum(map(internvl.model.frame_tokens, frames)) + 16

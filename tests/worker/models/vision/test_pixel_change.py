@@ -44,13 +44,13 @@ def test_a_rate_keeps_every_change_when_few_cells_change():
 
 
 @pytest.mark.parametrize("count", [1, 2, 4, 8])
-def test_a_rate_keeps_the_whole_frames_that_stand_in_best_when_all_change(count):
+def test_a_rate_keeps_the_whole_frames_that_best_represent_the_rest_when_all_change(count):
     levels = np.random.default_rng(count).permutation(8) * 8
     frames = torch.tensor(levels).byte()[:, None, None, None].repeat(1, 48, 48, 3)
 
     def loss(kept):
-        stand_ins = [max(k for k in kept if k <= at) for at in range(8)]
-        return sum(abs(levels[at] - levels[k]) * (at - k) for at, k in enumerate(stand_ins))
+        representatives = [max(k for k in kept if k <= at) for at in range(8)]
+        return sum(abs(levels[at] - levels[k]) * (at - k) for at, k in enumerate(representatives))
 
     kept = most_changed(frames, 4, 1 - count / 8).all(1).nonzero()[:, 0].tolist()
     others = itertools.combinations(range(1, 8), count - 1)
