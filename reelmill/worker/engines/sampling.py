@@ -1,7 +1,8 @@
-"""Choosing one request's next token, for engines that have no sampler of their own."""
+"""Samples one request's next token, for engines that have no sampler of their own."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import llguidance
@@ -27,9 +28,14 @@ def penalties_of(sampling: Sampling) -> Penalties:
 class Sampler:
     """The stages run in vLLM's order: grammar, penalties, temperature, top-k, top-p."""
 
-    def __init__(self, request: Request, generator: Generator, grammar_tokenizer: Any) -> None:
-        self._request, self._generator = request, generator
-        self._penalties, self._seen = penalties_of(request.sampling), request.prompt.text_ids
+    def __init__(
+        self, request: Request, generator: Generator, grammar_tokenizer: Callable[[], Any]
+    ) -> None:
+        """`grammar_tokenizer` is slow to build, so it is called only if there is a schema."""
+        self._request = request
+        self._generator = generator
+        self._penalties = penalties_of(request.sampling)
+        self._prompt_ids = request.prompt.text_ids
         self._random = torch.Generator()
         seed = request.sampling.seed
         self._random.manual_seed(self._random.seed() if seed is None else seed)
@@ -37,14 +43,14 @@ class Sampler:
         if request.schema is not None:
             self._grammar = llguidance.LLMatcher(grammar_tokenizer(), grammar_of(request.schema))
         self.output: list[int] = []
-        self.stopped = False
+        self.stopped = False  # by a stop id or `Request.until`, and not by `max_tokens`
 
     @property
     def done(self) -> bool:
         return self.stopped or len(self.output) >= self._request.max_tokens
 
-    def choose(self, logits: torch.Tensor) -> int:
-        """`logits` is one float32 row on the CPU, and is changed."""
+    def sample(self, logits: torch.Tensor) -> int:
+        """Returns the next token and adds it to `output`. Changes `logits`, a float32 CPU row."""
         if self._grammar:
             bits = np.frombuffer(self._grammar.compute_bitmask(), np.uint8)
             allowed = np.unpackbits(bits, count=len(logits), bitorder="little")
@@ -52,9 +58,9 @@ class Sampler:
         if self._request.favoured:
             logits[list(self._request.favoured)] += FAVOUR
         if self._generator.rules:
-            self._generator.rules.apply_to_row(logits, self._seen + self.output)
+            self._generator.rules.apply_to_row(logits, self._prompt_ids + self.output)
         if self._penalties.active:
-            penalise(logits, self._penalties, self._seen, self.output)
+            penalise(logits, self._penalties, self._prompt_ids, self.output)
         token = self._draw(logits)
         self.stopped = token in self._generator.stop_ids
         if not self.stopped:
@@ -68,7 +74,7 @@ class Sampler:
         sampling = self._request.sampling
         if sampling.temperature < 1e-5:
             return int(logits.argmax())
-        ranked, tokens = logits.topk(min(sampling.top_k or len(logits), len(logits)))
-        chances = (ranked / sampling.temperature).softmax(0)
-        chances[chances.cumsum(0) - chances >= sampling.top_p] = 0
-        return int(tokens[torch.multinomial(chances, 1, generator=self._random)])
+        top_logits, tokens = logits.topk(min(sampling.top_k or len(logits), len(logits)))
+        probabilities = (top_logits / sampling.temperature).softmax(0)
+        probabilities[probabilities.cumsum(0) - probabilities >= sampling.top_p] = 0
+        return int(tokens[torch.multinomial(probabilities, 1, generator=self._random)])

@@ -1,4 +1,4 @@
-"""The grammar of Whisper's output. vLLM applies none, and without it no times come."""
+"""The grammar of Whisper's output. vLLM applies none, and without it there are no timestamps."""
 
 from __future__ import annotations
 
@@ -7,54 +7,63 @@ from typing import NamedTuple
 
 import torch
 
-LATEST_FIRST_STAMP = 50  # one second
+MAX_INITIAL_TIMESTAMP = 50  # in timestamp tokens of 20 ms, so one second
 
 
 class TimestampRules(NamedTuple):
-    """After `start` come a language and `task`, then runs of: stamp, text, stamp."""
+    """Token ids. After `start` come a language and `task`, then: timestamp, text, timestamp, ..."""
 
-    end: int  # all text tokens lie below it
+    end: int  # end of text; all text tokens have lower ids
     start: int
     languages: tuple[int, ...]  # empty for an English-only model, which has no `task` either
     task: int
-    first_stamp: int
-    suppressed: tuple[int, ...]
+    first_stamp: int  # the timestamp 0.00; all higher ids are later timestamps
+    suppressed: tuple[int, ...]  # text tokens that are never allowed
 
     def apply(
         self, logits: torch.Tensor, last: torch.Tensor, before: torch.Tensor, highest: torch.Tensor
     ) -> torch.Tensor:
         """Change `[rows, vocabulary]` logits in place, without waiting for the device.
 
-        For each row: its last token, the one before, and the highest token id that it has had.
+        The other arguments hold one id a row: its last token, the one before, and its highest.
         """
-        ids, is_text, is_language = _vocabulary(self, logits.shape[1], logits.device)
-        last, before, highest = last[:, None], before[:, None], highest[:, None]
-        is_stamp, after_stamp = ids >= self.first_stamp, last >= self.first_stamp
-        closing = after_stamp & (before < self.end)
-        allowed = (ids == self.end) | (is_text & ~closing)
-        allowed |= is_stamp & torch.where(closing, ids >= highest, (ids > highest) & ~after_stamp)
+        ids, is_text, is_language = _token_classes(self, logits.shape[1], logits.device)
+        last = last[:, None]
+        before = before[:, None]
+        highest = highest[:, None]
+        is_timestamp = ids >= self.first_stamp
+        after_timestamp = last >= self.first_stamp
+        segment_ended = after_timestamp & (before < self.end)
+        allowed = (ids == self.end) | (is_text & ~segment_ended)
+        in_order = torch.where(segment_ended, ids >= highest, (ids > highest) & ~after_timestamp)
+        allowed |= is_timestamp & in_order
 
-        opening = is_stamp & (ids <= self.first_stamp + LATEST_FIRST_STAMP)
+        is_initial_timestamp = is_timestamp & (ids <= self.first_stamp + MAX_INITIAL_TIMESTAMP)
         allowed = torch.where(
-            last == (self.task if self.languages else self.start), opening, allowed
+            last == (self.task if self.languages else self.start), is_initial_timestamp, allowed
         )
         if self.languages:
             allowed = torch.where(is_language[last.long()], ids == self.task, allowed)
             allowed = torch.where(last == self.start, is_language, allowed)
         logits.masked_fill_(~allowed, -torch.inf)
 
-        # The chance of "some stamp" is spread over many tokens; weigh it as one.
-        stamps, others = logits[:, self.first_stamp :], logits[:, : self.first_stamp]
-        others.masked_fill_(stamps.logsumexp(1, True) > others.amax(1, True), -torch.inf)
+        # Force a timestamp when all of them together are likelier than any one other token.
+        timestamps = logits[:, self.first_stamp :]
+        others = logits[:, : self.first_stamp]
+        others.masked_fill_(timestamps.logsumexp(1, True) > others.amax(1, True), -torch.inf)
         return logits
 
     def apply_to_row(self, logits: torch.Tensor, tokens: list[int]) -> None:
-        facts = [tokens[-1], tokens[-2] if len(tokens) > 1 else self.start, max(tokens)]
-        self.apply(logits[None], *torch.tensor(facts, device=logits.device)[:, None])
+        """`tokens` is the prompt and the output so far."""
+        history = [tokens[-1], tokens[-2] if len(tokens) > 1 else self.start, max(tokens)]
+        self.apply(logits[None], *torch.tensor(history, device=logits.device)[:, None])
 
 
 @functools.cache
-def _vocabulary(rules: TimestampRules, size: int, device: torch.device) -> tuple[torch.Tensor, ...]:
+def _token_classes(
+    rules: TimestampRules, size: int, device: torch.device
+) -> tuple[torch.Tensor, ...]:
+    """All ids, the mask of allowed text tokens, and the mask of language tokens."""
     ids = torch.arange(size)
     is_text = (ids < rules.end) & ~torch.isin(ids, torch.tensor(rules.suppressed, dtype=ids.dtype))
     is_language = torch.isin(ids, torch.tensor(rules.languages, dtype=ids.dtype))

@@ -17,20 +17,21 @@ from reelmill.worker.engines.protocol import Completion, Generator, Prompt, Requ
 from reelmill.worker.engines.sampling import Sampler
 from reelmill.worker.hardware import Hardware
 
-BATCH = 8  # requests; fewer when their prompts are long
-PREFILL_CHUNK = 512  # tokens between looks at whether anyone still waits
+BATCH_SIZE = 8  # requests; each 512 tokens of a prompt count as one more
+PREFILL_CHUNK = 512  # tokens of the prompts between checks for cancellation
 
 
 class TransformersEngine:
     dead = False
 
-    def __init__(
-        self, generator: Generator, hardware: Hardware, chunk: int = PREFILL_CHUNK
-    ) -> None:
-        self._generator, self._chunk = generator, chunk
+    def __init__(self, generator: Generator, hardware: Hardware) -> None:
+        self._generator = generator
         self._model = self._load(hardware.dtype).to(hardware.device).eval()
         self._batcher: Batcher[Request, Completion] = Batcher(
-            "transformers", self._run, BATCH, lambda request: 1 + len(request.prompt.ids) // 512
+            "transformers",
+            self._run_batch,
+            BATCH_SIZE,
+            lambda request: 1 + len(request.prompt.ids) // 512,
         )
 
     async def generate(self, request: Request) -> Completion:
@@ -43,46 +44,56 @@ class TransformersEngine:
         await self._batcher.close()
 
     def _load(self, dtype: str) -> Any:
-        kind: Any = transformers.AutoModelForCausalLM
-        if self._generator.rules:
-            kind = transformers.WhisperForConditionalGeneration
-            self._features = transformers.AutoFeatureExtractor.from_pretrained(
+        model_class: Any = transformers.AutoModelForCausalLM
+        if self._generator.rules:  # only Whisper has timestamp rules
+            model_class = transformers.WhisperForConditionalGeneration
+            self._feature_extractor = transformers.AutoFeatureExtractor.from_pretrained(
                 self._generator.folder, trust_remote_code=False
             )
-        return kind.from_pretrained(self._generator.folder, dtype=dtype, trust_remote_code=False)
+        return model_class.from_pretrained(
+            self._generator.folder, dtype=dtype, trust_remote_code=False
+        )
 
-    def _run(self, entries: list[BatchItem[Request]]) -> None:
-        samplers = [Sampler(t.item, self._generator, self._grammar_tokenizer) for t in entries]
-        batch = _Batch(self._model, self._listen(entries) if self._generator.rules else None)
+    def _run_batch(self, entries: list[BatchItem[Request]]) -> None:
+        """Prefills all prompts, then decodes a token a step. Finished requests leave the batch."""
+        samplers = [self._sampler(entry.item) for entry in entries]
+        encoded_audio = self._encode_audio(entries) if self._generator.rules else None
+        batch = _DecodingBatch(self._model, encoded_audio)
         embeds = [self._embed(entry.item.prompt) for entry in entries]
         inputs = pad_sequence(embeds, batch_first=True, padding_side="left")
-        real = pad_sequence([e.new_ones(len(e)) for e in embeds], True, padding_side="left").long()
-        for chunk in zip(inputs.split(self._chunk, 1), real.split(self._chunk, 1), strict=True):
+        ones = [rows.new_ones(len(rows)) for rows in embeds]
+        mask = pad_sequence(ones, batch_first=True, padding_side="left").long()
+        for chunk in zip(inputs.split(PREFILL_CHUNK, 1), mask.split(PREFILL_CHUNK, 1), strict=True):
             check_wanted(entries)
             logits = batch.step(*chunk)
         while True:
-            tokens = [sampler.choose(row) for sampler, row in zip(samplers, logits, strict=True)]
+            tokens = [sampler.sample(row) for sampler, row in zip(samplers, logits, strict=True)]
             for entry, sampler in zip(entries, samplers, strict=True):
                 if sampler.done:
                     entry.resolve(self._completion(entry.item, sampler))
-            going = [row for row, entry in enumerate(entries) if entry.pending]
-            if not going:
+            unfinished = [row for row, entry in enumerate(entries) if entry.pending]
+            if not unfinished:
                 return
-            if len(going) < len(entries):
-                batch.keep(going)
-                entries, samplers = [entries[i] for i in going], [samplers[i] for i in going]
-            fed = torch.tensor([[tokens[row]] for row in going], device=self._model.device)
-            logits = batch.step(self._model.get_input_embeddings()(fed), torch.ones_like(fed))
+            if len(unfinished) < len(entries):
+                batch.keep_rows(unfinished)
+                entries = [entries[row] for row in unfinished]
+                samplers = [samplers[row] for row in unfinished]
+            ids = torch.tensor([[tokens[row]] for row in unfinished], device=self._model.device)
+            logits = batch.step(self._model.get_input_embeddings()(ids), torch.ones_like(ids))
 
-    def _listen(self, entries: list[BatchItem[Request]]) -> torch.Tensor:
-        encoder, heard = self._model.get_encoder(), []
+    def _sampler(self, request: Request) -> Sampler:
+        return Sampler(request, self._generator, self._grammar_tokenizer)
+
+    def _encode_audio(self, entries: list[BatchItem[Request]]) -> torch.Tensor:
+        encoder = self._model.get_encoder()
+        encoded = []
         for entry in entries:
             check_wanted(entries)
-            audio = self._features(
+            audio = self._feature_extractor(
                 entry.item.prompt.audio, sampling_rate=16000, return_tensors="pt"
             )
-            heard.append(encoder(audio.input_features.to(encoder.device, encoder.dtype))[0])
-        return torch.cat(heard)
+            encoded.append(encoder(audio.input_features.to(encoder.device, encoder.dtype))[0])
+        return torch.cat(encoded)
 
     def _embed(self, prompt: Prompt) -> torch.Tensor:
         embeds = self._model.get_input_embeddings()(torch.tensor(prompt.ids).to(self._model.device))
@@ -115,31 +126,36 @@ class TransformersEngine:
         return llguidance.hf.from_tokenizer(self._tokenizer, size, self._generator.stop_ids[0])
 
 
-class _Batch:
-    """The attention state of left-padded requests that advance together."""
+class _DecodingBatch:
+    """The KV cache and attention mask of left-padded requests that are decoded together."""
 
-    def __init__(self, model: Any, audio: torch.Tensor | None) -> None:
-        self._model, self._audio = model, audio
+    def __init__(self, model: Any, encoded_audio: torch.Tensor | None) -> None:
+        self._model = model
+        self._encoded_audio = encoded_audio
         self._cache: Any = None
-        self._real: list[torch.Tensor] = []
+        self._mask: Any = None  # [requests, positions], 0 for padding
 
-    def step(self, embeds: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
-        """The float32 logits of each request's last position, on the CPU."""
-        self._real = [torch.cat([*self._real, real], 1)]
-        positions = (self._real[0].cumsum(1) - 1).clamp_min(0)[:, -real.shape[1] :]
+    def step(self, embeds: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """Appends positions. Returns each request's next-token logits, as float32 on the CPU."""
+        self._mask = mask if self._mask is None else torch.cat([self._mask, mask], 1)
+        positions = (self._mask.cumsum(1) - 1).clamp_min(0)[:, -mask.shape[1] :]
         output = self._model.get_decoder()(
             inputs_embeds=embeds,
-            attention_mask=self._real[0],
+            attention_mask=self._mask,
             position_ids=positions,
             past_key_values=self._cache,
             use_cache=True,
-            **({} if self._audio is None else {"encoder_hidden_states": self._audio}),
+            **(
+                {}
+                if self._encoded_audio is None
+                else {"encoder_hidden_states": self._encoded_audio}
+            ),
         )
         self._cache = output.past_key_values
         return self._model.get_output_embeddings()(output.last_hidden_state[:, -1]).float().cpu()
 
-    def keep(self, rows: list[int]) -> None:
-        index = torch.tensor(rows, device=self._real[0].device)
+    def keep_rows(self, rows: list[int]) -> None:
+        index = torch.tensor(rows, device=self._mask.device)
         self._cache.batch_select_indices(index)
-        self._real = [self._real[0][index]]
-        self._audio = None if self._audio is None else self._audio[index]
+        self._mask = self._mask[index]
+        self._encoded_audio = None if self._encoded_audio is None else self._encoded_audio[index]

@@ -1,4 +1,4 @@
-"""vLLM's CPU worker, mended for EVS."""
+"""vLLM's CPU worker, with a fix for EVS."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from vllm.v1.worker.cpu_worker import CPUWorker
 
 
 class PruningCpuWorker(CPUWorker):
-    """Only the GPU's runner notes that the model prunes. Without that, a pruned video kills it."""
+    """Only vLLM's GPU runner sets this flag. Without it, a pruned video crashes the engine."""
 
     def load_model(self, *arguments: Any, **options: Any) -> None:
         super().load_model(*arguments, **options)
