@@ -1,4 +1,4 @@
-"""Dataclasses, msgspec structs and enums, by name.
+"""Encodes dataclasses, msgspec structs and enums by their class's name.
 
 A message never makes us import a module. A class is rebuilt only when this process already has
 it; otherwise its fields come back in a `SimpleNamespace`, and an enum as its value.
@@ -17,13 +17,14 @@ import msgspec
 
 from reelmill.codec.errors import CodecError
 
-# Classes defined inside a function cannot be found through their module.
-_encoded: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+# Classes that this process has encoded: one defined in a function is not found through its module.
+_encoded_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
 
 def name_of(cls: type) -> str:
+    """Also remembers the class, so that this process can decode it."""
     name = f"{cls.__module__}:{cls.__qualname__}"
-    _encoded[name] = cls
+    _encoded_classes[name] = cls
     return name
 
 
@@ -37,7 +38,8 @@ def field_names(cls: type) -> tuple[str, ...] | None:
 
 
 def build_record(name: str, fields: dict[str, Any]) -> Any:
-    cls = _find(name)
+    cls = _find_class(name)
+    # A finaliser would run code on values from the message.
     names = field_names(cls) if cls and not hasattr(cls, "__del__") else None
     if cls is None or names is None:
         return SimpleNamespace(**fields)
@@ -45,7 +47,7 @@ def build_record(name: str, fields: dict[str, Any]) -> Any:
         raise CodecError(f"{name} has no field {min(unknown)!r}")
     if issubclass(cls, msgspec.Struct):
         return cls(**fields)
-    record: Any = object.__new__(cls)  # __post_init__ has already shaped these values
+    record: Any = object.__new__(cls)  # __post_init__ ran before encoding and must not run again
     for field in dataclasses.fields(record):
         if field.name in fields:
             object.__setattr__(record, field.name, fields[field.name])
@@ -59,13 +61,13 @@ def build_record(name: str, fields: dict[str, Any]) -> Any:
 
 
 def build_enum(name: str, value: Any) -> Any:
-    cls = _find(name)
+    cls = _find_class(name)
     return cls(value) if cls and issubclass(cls, enum.Enum) else value
 
 
-def _find(name: str) -> type | None:
-    if name in _encoded:
-        return _encoded[name]
+def _find_class(name: str) -> type | None:
+    if name in _encoded_classes:
+        return _encoded_classes[name]
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in path.split("."):

@@ -22,23 +22,26 @@ Buffer = bytes | bytearray | memoryview
 VERSION = 1
 MAX_BYTES = 2**32 - 1  # msgpack's own limit for one value
 
-_MARK, _VALUE, _BUFFERS = "reelmill", "reelmill.value", "reelmill.buffers"
+# The envelope's own keys.
+_MARK = "reelmill"
+_VALUE = "reelmill.value"
+_BUFFERS = "reelmill.buffers"
 _MARK_BYTES = msgpack.encode(_MARK) + bytes([0xD4, Tag.VERSION])  # then one byte: the version
-_top_level = msgpack.Decoder(dict[str, msgspec.Raw])
-_views = msgpack.Decoder(list[memoryview])
+_top_level_decoder = msgpack.Decoder(dict[str, msgspec.Raw])
+_buffers_decoder = msgpack.Decoder(list[memoryview])
 
 
 def encode(value: Any) -> bytes:
     """One buffer. Each payload is copied once."""
-    with _failing_as("cannot encode"):
+    with _as_codec_error("cannot encode"):
         envelope, buffers = _envelope(value)
         _check_length(sum(buffer.nbytes for buffer in buffers), MAX_BYTES)
         return serialise({**envelope, _BUFFERS: buffers} if buffers else envelope)
 
 
 def encode_frames(value: Any) -> list[Buffer]:
-    """A small head, then a view of each payload. Leave the value unchanged until they are sent."""
-    with _failing_as("cannot encode"):
+    """The envelope, then a view of each payload. Leave the value unchanged until they are sent."""
+    with _as_codec_error("cannot encode"):
         envelope, buffers = _envelope(value)
         return [serialise(envelope), *buffers]
 
@@ -55,7 +58,7 @@ def decode_frames(frames: Sequence[Buffer], *, max_bytes: int = MAX_BYTES) -> An
 
 def _envelope(value: Any) -> tuple[dict[Any, Any], list[memoryview]]:
     packer = Packer()
-    body = packer.lower(value)
+    body = packer.pack(value)
     shares_top_level = type(body) is dict and all(
         type(key) is str and key not in (_MARK, _VALUE, _BUFFERS) for key in body
     )
@@ -64,31 +67,34 @@ def _envelope(value: Any) -> tuple[dict[Any, Any], list[memoryview]]:
 
 
 def _decode(frames: Sequence[Buffer], max_bytes: int, copy: bool) -> Any:
-    with _failing_as("cannot decode"):
+    with _as_codec_error("cannot decode"):
         views = [memoryview(frame) for frame in frames]
         _check_length(sum(view.nbytes for view in views), max_bytes)
         if not views or not views[0].nbytes:
             raise CodecError("the message is empty")
-        head, buffers = views[0].cast("B"), views[1:]
+        head = views[0].cast("B")
+        buffers = views[1:]
         version = _version(head)
         if version is None and not buffers:
             check_framing(head)
             return omni.restore(msgpack.decode(head, ext_hook=_refuse_extension))
         if version != VERSION:
             raise CodecError(f"the message has format version {version}; this release reads 1")
-        entries = _top_level.decode(head)
+        entries = _top_level_decoder.decode(head)
         del entries[_MARK]
         if _BUFFERS in entries:
-            buffers = [*_views.decode(entries.pop(_BUFFERS)), *buffers]
+            buffers = [*_buffers_decoder.decode(entries.pop(_BUFFERS)), *buffers]
         unpacker = Unpacker(buffers, copy)
-        values = {key: unpacker.read(raw) for key, raw in entries.items()}
-        if unpacker.unused:
-            raise CodecError(f"the message has {len(unpacker.unused)} buffers too many")
+        values = {key: unpacker.unpack(raw) for key, raw in entries.items()}
+        if unpacker.unused_buffers:
+            raise CodecError(f"the message has {len(unpacker.unused_buffers)} buffers too many")
         return values.get(_VALUE, values)
 
 
 def _version(head: memoryview) -> int | None:
-    start = 1 if head[0] >> 4 == 0x8 else {0xDE: 3, 0xDF: 5}.get(head[0])  # a map's header
+    """None if the message does not start with our version mark."""
+    # The length of the map's header: msgpack's fixmap, map 16 or map 32.
+    start = 1 if head[0] >> 4 == 0x8 else {0xDE: 3, 0xDF: 5}.get(head[0])
     if start is None or head[start : start + len(_MARK_BYTES)] != _MARK_BYTES:
         return None
     return head[start + len(_MARK_BYTES)]
@@ -104,7 +110,7 @@ def _check_length(length: int, limit: int) -> None:
 
 
 @contextlib.contextmanager
-def _failing_as(action: str) -> Iterator[None]:
+def _as_codec_error(action: str) -> Iterator[None]:
     """Damaged bytes can make msgspec, NumPy, torch or Pillow raise nearly anything."""
     try:
         yield

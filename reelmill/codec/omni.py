@@ -43,9 +43,9 @@ def _image(value: dict[str, Any]) -> Any:
     """vllm-omni writes one byte a sample whatever the mode, and no palette."""
     height, width = value["shape"][:2]
     mode = value["mode"]
-    narrowed = mode in ("1", "F") or mode.startswith("I")
-    header: list[Any] = ["L" if narrowed else mode, [width, height], None, {}]
+    was_narrowed = mode in ("1", "F") or mode.startswith("I")
+    header: list[Any] = ["L" if was_narrowed else mode, [width, height], None, {}]
     image = payloads.build_image(header, _data(value), copy=True)
     if mode == "1":
         return image.point(lambda sample: 255 * bool(sample), "1")
-    return image.convert(mode) if narrowed else image
+    return image.convert(mode) if was_narrowed else image

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     import torch
     from PIL import Image
 
-Flat = tuple[list[Any], memoryview]
+HeaderAndData = tuple[list[Any], memoryview]
 
 MAX_DIMENSIONS = 64
 MAX_EMPTY_IMAGE_SIDE = 1 << 16  # Pillow allocates a pointer per row even when rows are empty.
 
 
-def flatten_tensor(tensor: torch.Tensor) -> Flat:
+def flatten_tensor(tensor: torch.Tensor) -> HeaderAndData:
     """A contiguous CPU tensor is viewed; any other is copied once."""
     import torch
 
@@ -34,8 +34,8 @@ def flatten_tensor(tensor: torch.Tensor) -> Flat:
     dense = tensor.detach().resolve_conj().resolve_neg()
     if not dense.is_contiguous():
         # Sub-byte and raw-bit dtypes have no copy kernels; integers of their width do.
-        width = {1: torch.uint8, 2: torch.int16, 4: torch.int32}.get(dense.element_size())
-        dense = dense.view(width or dense.dtype).contiguous()
+        integer = {1: torch.uint8, 2: torch.int16, 4: torch.int32}.get(dense.element_size())
+        dense = dense.view(integer or dense.dtype).contiguous()
     return header, dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).cpu().numpy().data
 
 
@@ -54,7 +54,7 @@ def build_tensor(header: list[Any], data: memoryview, copy: bool) -> Any:
         return torch.empty(shape, dtype=dtype)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        flat = torch.from_numpy(_bytes(data, dtype.itemsize, copy))
+        flat = torch.from_numpy(_aligned_bytes(data, dtype.itemsize, copy))
     return flat.view(dtype).reshape(shape)
 
 
@@ -62,14 +62,14 @@ def _tensor_as_array(name: str, shape: list[int], data: memoryview, copy: bool) 
     import numpy as np
 
     if name == "bfloat16":  # the upper half of a float32
-        halves = build_array(["<u2", shape], data, copy=False)
-        return np.asarray(halves.astype(np.uint32) << 16).view(np.float32)
+        upper_halves = build_array(["<u2", shape], data, copy=False)
+        return np.asarray(upper_halves.astype(np.uint32) << 16).view(np.float32)
     if name not in np.sctypeDict:
         raise CodecError(f"reading a {name!r} tensor needs torch")
     return build_array([name, shape], data, copy)
 
 
-def flatten_array(array: np.ndarray) -> Flat:
+def flatten_array(array: np.ndarray) -> HeaderAndData:
     import numpy as np
 
     if array.dtype.hasobject or isinstance(array, np.ma.MaskedArray):
@@ -88,10 +88,10 @@ def build_array(header: list[Any], data: memoryview, copy: bool) -> np.ndarray:
     if dtype.hasobject or not dtype.itemsize:
         raise CodecError(f"arrays of dtype {dtype} cannot be decoded")
     _check_size("array", shape, dtype.itemsize, data)
-    return _bytes(data, dtype.alignment, copy).view(dtype).reshape(shape)
+    return _aligned_bytes(data, dtype.alignment, copy).view(dtype).reshape(shape)
 
 
-def flatten_image(image: Image.Image) -> Flat:
+def flatten_image(image: Image.Image) -> HeaderAndData:
     pixels = image.tobytes() if image.width and image.height else b""
     palette = None
     if image.mode in ("P", "PA") and image.palette is not None:
@@ -107,8 +107,8 @@ def build_image(header: list[Any], data: memoryview, copy: bool) -> Image.Image:
     mode, (width, height), palette, info = header
     if mode not in Image.MODES:
         raise CodecError(f"unknown image mode {mode!r}")
-    row = (width + 7) // 8 if mode == "1" else width
-    _check_size("image", [height, row], len(Image.new(mode, (1, 1)).tobytes()), data)
+    row_length = (width + 7) // 8 if mode == "1" else width
+    _check_size("image", [height, row_length], len(Image.new(mode, (1, 1)).tobytes()), data)
     if data.nbytes:
         image = Image.frombytes(mode, (width, height), data.tobytes())
     elif max(width, height) <= MAX_EMPTY_IMAGE_SIDE:
@@ -135,7 +135,7 @@ def _check_size(kind: str, shape: list[int], itemsize: int, data: memoryview) ->
         raise CodecError(f"the {kind} of shape {shape} needs {needed} bytes but has {data.nbytes}")
 
 
-def _bytes(data: memoryview, alignment: int, copy: bool) -> np.ndarray:
+def _aligned_bytes(data: memoryview, alignment: int, copy: bool) -> np.ndarray:
     import numpy as np
 
     flat = np.frombuffer(data, np.uint8)

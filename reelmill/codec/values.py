@@ -1,7 +1,7 @@
 """Python values to and from msgpack's own types.
 
 Whatever msgpack lacks becomes an extension type, never a marked map, so no map of a user's can
-be mistaken for one. Bulk data stays outside, in numbered buffers.
+be mistaken for one. The data of tensors, arrays and images stays outside, in numbered buffers.
 """
 
 from __future__ import annotations
@@ -42,14 +42,15 @@ class Tag(enum.IntEnum):
 _NATIVE = {type(None), bool, float, str, bytes}
 _COLLECTIONS = {tuple: Tag.TUPLE, set: Tag.SET, frozenset: Tag.FROZENSET}
 
-# Looked up in sys.modules: whoever holds such a value has imported its library.
-_BULK: list[tuple[str, str, Tag, Callable[[Any], payloads.Flat]]] = [
+# Module, class, tag and flattener. Modules are looked up in sys.modules and never imported: whoever
+# holds such a value has imported its library.
+_PAYLOAD_TYPES: list[tuple[str, str, Tag, Callable[[Any], payloads.HeaderAndData]]] = [
     ("torch", "Tensor", Tag.TENSOR, payloads.flatten_tensor),
     ("numpy", "ndarray", Tag.ARRAY, payloads.flatten_array),
     ("numpy", "generic", Tag.SCALAR, lambda scalar: payloads.flatten_array(scalar.__array__())),
     ("PIL.Image", "Image", Tag.IMAGE, payloads.flatten_image),
 ]
-_BULK_BUILDERS: dict[int, Callable[[list[Any], memoryview, bool], Any]] = {
+_PAYLOAD_BUILDERS: dict[int, Callable[[list[Any], memoryview, bool], Any]] = {
     Tag.TENSOR: payloads.build_tensor,
     Tag.ARRAY: payloads.build_array,
     Tag.SCALAR: lambda header, data, copy: payloads.build_array(header, data, copy)[()],
@@ -70,62 +71,64 @@ _BUILDERS: dict[int, Callable[..., Any]] = {
 
 
 class Packer:
-    """Lowers one message's values and collects their buffers."""
+    """Converts one message's values to msgpack's types, and collects their data in `buffers`."""
 
     def __init__(self) -> None:
         self.buffers: list[memoryview] = []
 
-    def lower(self, value: Any) -> Any:
+    def pack(self, value: Any) -> Any:
         kind = type(value)
         if kind in _NATIVE:
             return value
         if kind is int:
-            return value if -(2**63) <= value < 2**64 else self._tag(Tag.BIG_INT, f"{value:x}")
+            return (
+                value if -(2**63) <= value < 2**64 else self._extension(Tag.BIG_INT, f"{value:x}")
+            )
         if kind is list:
-            return [self.lower(item) for item in value]
+            return [self.pack(item) for item in value]
         if kind is dict:
-            return {self._key(key): self.lower(item) for key, item in value.items()}
-        return self._lower_object(value)
+            return {self._pack_key(key): self.pack(item) for key, item in value.items()}
+        return self._pack_object(value)
 
-    def _key(self, key: Any) -> Any:
-        lowered = self.lower(key)
-        return _HashableExt(lowered) if isinstance(lowered, msgpack.Ext) else lowered
+    def _pack_key(self, key: Any) -> Any:
+        packed = self.pack(key)
+        return _HashableExt(packed) if isinstance(packed, msgpack.Ext) else packed
 
-    def _lower_object(self, value: Any) -> Any:
-        for module, name, tag, flatten in _BULK:
+    def _pack_object(self, value: Any) -> Any:
+        for module, name, tag, flatten in _PAYLOAD_TYPES:
             if isinstance(value, getattr(sys.modules.get(module), name, ())):
                 header, data = flatten(value)
                 self.buffers.append(data)
-                return self._tag(tag, len(self.buffers) - 1, *header)
+                return self._extension(tag, len(self.buffers) - 1, *header)
         if output := vllm_outputs.kind_of(value):
-            return self._tag(Tag.VLLM_OUTPUT, output, vllm_outputs.fields_of(value))
+            return self._extension(Tag.VLLM_OUTPUT, output, vllm_outputs.fields_of(value))
         if (names := classes.field_names(type(value))) is not None:
             fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
-            return self._tag(Tag.RECORD, classes.name_of(type(value)), fields)
+            return self._extension(Tag.RECORD, classes.name_of(type(value)), fields)
         for base, tag in _COLLECTIONS.items():
             if isinstance(value, base):
-                return self._tag(tag, *value)
+                return self._extension(tag, *value)
         match value:
             case enum.Enum():
-                return self._tag(Tag.ENUM, classes.name_of(type(value)), value.value)
+                return self._extension(Tag.ENUM, classes.name_of(type(value)), value.value)
             case slice():
-                return self._tag(Tag.SLICE, value.start, value.stop, value.step)
+                return self._extension(Tag.SLICE, value.start, value.stop, value.step)
             case complex():
-                return self._tag(Tag.COMPLEX, value.real, value.imag)
+                return self._extension(Tag.COMPLEX, value.real, value.imag)
             case datetime.datetime():
-                return self._tag(Tag.DATETIME, value.isoformat())
+                return self._extension(Tag.DATETIME, value.isoformat())
             case bytearray() | memoryview():
                 return bytes(value)
             case str():
                 return str.__str__(value)
             case Mapping():
-                return self.lower(dict(value))
+                return self.pack(dict(value))
             case Sequence():
-                return self.lower(list(value))
+                return self.pack(list(value))
         raise CodecError(f"a value of type {type(value).__name__} cannot be encoded")
 
-    def _tag(self, tag: Tag, *parts: Any) -> msgpack.Ext:
-        return msgpack.Ext(int(tag), serialise([self.lower(part) for part in parts]))
+    def _extension(self, tag: Tag, *parts: Any) -> msgpack.Ext:
+        return msgpack.Ext(int(tag), serialise([self.pack(part) for part in parts]))
 
 
 class _HashableExt:
@@ -135,38 +138,38 @@ class _HashableExt:
         self.ext = ext
 
 
-def serialise(lowered: Any) -> bytes:
-    return msgpack.encode(lowered, enc_hook=lambda key: key.ext)
+def serialise(packed: Any) -> bytes:
+    return msgpack.encode(packed, enc_hook=lambda key: key.ext)
 
 
 class Unpacker:
-    """Raises one message's values."""
+    """Rebuilds one message's values from msgpack bytes and the message's buffers."""
 
     def __init__(self, buffers: Sequence[memoryview], copy: bool) -> None:
-        self.unused = dict(enumerate(buffers))
+        self.unused_buffers = dict(enumerate(buffers))
         self._copy = copy
 
-    def read(self, data: Any) -> Any:
+    def unpack(self, data: Any) -> Any:
         return msgpack.decode(data, ext_hook=self._build)
 
     def _build(self, tag: int, data: memoryview) -> Any:
         check_framing(data)
-        parts = self.read(data)
+        parts = self.unpack(data)
         if type(parts) is not list:
             raise CodecError(f"extension type {tag} does not hold a list")
         if tag in _BUILDERS:
             return _BUILDERS[tag](*parts)
-        if tag not in _BULK_BUILDERS:
+        if tag not in _PAYLOAD_BUILDERS:
             raise CodecError(f"unknown extension type {tag}")
-        # Each buffer serves once, or a small message could ask for many copies of a large one.
-        if parts[0] not in self.unused:
+        # Each buffer is used once, or a small message could ask for many copies of a large one.
+        if parts[0] not in self.unused_buffers:
             raise CodecError(f"buffer {parts[0]} is missing or used twice")
-        return _BULK_BUILDERS[tag](parts[1:], self.unused.pop(parts[0]), self._copy)
+        return _PAYLOAD_BUILDERS[tag](parts[1:], self.unused_buffers.pop(parts[0]), self._copy)
 
 
 def check_framing(data: memoryview) -> None:
-    """Walk the bytes without building anything, so that a false length allocates nothing."""
-    _skip.decode(data)
+    """Checks msgpack's lengths without building values, so that a false one allocates nothing."""
+    _raw_decoder.decode(data)
 
 
-_skip = msgpack.Decoder(msgspec.Raw)
+_raw_decoder = msgpack.Decoder(msgspec.Raw)

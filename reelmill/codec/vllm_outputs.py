@@ -59,22 +59,23 @@ def fields_of(output: object) -> dict[str, Any]:
 
 
 def build_output(kind: str, fields: dict[str, Any]) -> Any:
-    module = _vllm_outputs()
+    """An instance of vLLM's class if vLLM is installed, and otherwise of its stand-in."""
+    module = _import_vllm_outputs()
     cls = STAND_INS[kind]
     if module:
         cls = getattr(module, kind)
-    output = cls(**dict.fromkeys(_required(cls)))
+    output = cls(**dict.fromkeys(_required_parameters(cls)))
     vars(output).update(fields)
     return output
 
 
 @functools.cache
-def _required(cls: type) -> list[str]:
+def _required_parameters(cls: type) -> list[str]:
     parameters = inspect.signature(cls).parameters.values()
     return [p.name for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
 
 
-def _vllm_outputs() -> ModuleType | None:
+def _import_vllm_outputs() -> ModuleType | None:
     try:
         return importlib.import_module("vllm.outputs")
     except ImportError:

@@ -26,55 +26,55 @@ DTYPES = sorted(
 
 
 @pytest.fixture(params=["one buffer", "frames"], scope="module")
-def there_and_back(request):
+def round_trip(request):
     if request.param == "frames":
         return lambda value: codec.decode_frames([bytes(f) for f in codec.encode_frames(value)])
     return lambda value: codec.decode(codec.encode(value))
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_tensors_of_every_dtype_keep_their_bits(there_and_back, dtype):
+def test_tensors_of_every_dtype_keep_their_bits(round_trip, dtype):
     bits = torch.randint(0, 2 if dtype == torch.bool else 256, (4, 6, dtype.itemsize)).byte()
     whole = bits.view(dtype)[..., 0]
     for pick in (np.s_[:], np.s_[1, 2], np.s_[:0], np.s_[::2, 1::3], np.s_[:1, 3]):
-        back = there_and_back(whole[pick])
+        back = round_trip(whole[pick])
         assert (back.dtype, back.shape) == (dtype, whole[pick].shape)
         if back.numel():
             assert torch.equal(back.reshape(-1).view(torch.uint8), bits[pick].flatten())
 
 
-def test_lazy_views_and_gradients_are_resolved(there_and_back):
+def test_lazy_views_and_gradients_are_resolved(round_trip):
     values = torch.randn(3, 2, dtype=torch.complex64, requires_grad=True)
     for tensor in (values.conj(), values.conj().imag, values.T, values[:1].expand(5, 2)):
-        assert torch.equal(there_and_back(tensor), tensor)
+        assert torch.equal(round_trip(tensor), tensor)
 
 
 @pytest.mark.gpu
-def test_a_cuda_tensor_comes_back_on_the_cpu(there_and_back):
+def test_a_cuda_tensor_comes_back_on_the_cpu(round_trip):
     tensor = torch.randn(5, 7, device="cuda", dtype=torch.bfloat16)
     for view in (tensor, tensor.T, tensor[0, 0], tensor[:0]):
-        assert torch.equal(there_and_back(view), view.cpu())
+        assert torch.equal(round_trip(view), view.cpu())
 
 
 @given(array=arrays.arrays(arrays.nested_dtypes(), arrays.array_shapes(min_dims=0, min_side=0)))
-def test_arrays_keep_dtype_shape_and_bits(there_and_back, array):
-    back = there_and_back(array.T)
+def test_arrays_keep_dtype_shape_and_bits(round_trip, array):
+    back = round_trip(array.T)
     assert (back.dtype, back.shape) == (array.T.dtype, array.T.shape)
     assert back.tobytes() == array.T.tobytes()
 
 
 @pytest.mark.parametrize("mode", Image.MODES)
-def test_images_of_every_mode_keep_their_pixels(there_and_back, mode):
+def test_images_of_every_mode_keep_their_pixels(round_trip, mode):
     size = len(Image.new(mode, (11, 5)).tobytes())
     image = Image.frombytes(mode, (11, 5), np.random.default_rng(0).bytes(size))
-    back = there_and_back(image)
+    back = round_trip(image)
     assert (back.mode, back.size, back.tobytes()) == (mode, (11, 5), image.tobytes())
 
 
-def test_a_palette_image_keeps_its_colours_and_transparency(there_and_back):
+def test_a_palette_image_keeps_its_colours_and_transparency(round_trip):
     image = Image.radial_gradient("L").convert("RGB").quantize(7)
     image.info["transparency"] = 2
-    assert there_and_back(image).convert("RGBA") == image.convert("RGBA")
+    assert round_trip(image).convert("RGBA") == image.convert("RGBA")
 
 
 keys = st.text() | st.sampled_from(["reelmill", "reelmill.value", "reelmill.buffers"])
@@ -88,8 +88,8 @@ plain = st.recursive(
 
 
 @given(value=plain)
-def test_plain_values_keep_their_types(there_and_back, value):
-    assert repr(there_and_back(value)) == repr(value)
+def test_plain_values_keep_their_types(round_trip, value):
+    assert repr(round_trip(value)) == repr(value)
 
 
 @pytest.mark.parametrize(
@@ -100,12 +100,12 @@ def test_plain_values_keep_their_types(there_and_back, value):
         {"reelmill": 1, "reelmill.value": 2},
     ],
 )
-def test_a_users_map_stays_a_map(there_and_back, lookalike):
-    assert there_and_back(lookalike) == lookalike
-    assert there_and_back({"inner": [lookalike]}) == {"inner": [lookalike]}
+def test_a_users_map_stays_a_map(round_trip, lookalike):
+    assert round_trip(lookalike) == lookalike
+    assert round_trip({"inner": [lookalike]}) == {"inner": [lookalike]}
 
 
-def test_dataclasses_come_back_as_their_class_without_running_post_init_again(there_and_back):
+def test_dataclasses_come_back_as_their_class_without_running_post_init_again(round_trip):
     class Colour(enum.Enum):
         RED = 1
 
@@ -121,7 +121,7 @@ def test_dataclasses_come_back_as_their_class_without_running_post_init_again(th
             object.__setattr__(self, "size", self.size * 2)
 
     shape = Shape(2, (Colour.RED, Point(np.float32(1.5)), datetime.datetime.now(datetime.UTC)))
-    assert there_and_back(shape) == shape
+    assert round_trip(shape) == shape
 
 
 def test_a_class_this_process_lacks_is_not_imported():
@@ -133,7 +133,8 @@ def test_a_class_this_process_lacks_is_not_imported():
 
 
 def test_frames_copy_no_payload():
-    tensor, array = torch.randn(100, dtype=torch.bfloat16), np.arange(100)
+    tensor = torch.randn(100, dtype=torch.bfloat16)
+    array = np.arange(100)
     back = codec.decode_frames(codec.encode_frames([tensor, array]))
     assert back[0].data_ptr() == tensor.data_ptr()
     assert np.shares_memory(back[1], array)

@@ -74,7 +74,8 @@ def test_the_kernel_carries_ties_across_its_blocks(device, monkeypatch):
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_the_kernel_takes_strides_zeros_and_nans(device):
     embeds = torch.randn(5, 12, 66, device=device).transpose(0, 1)
-    embeds[3], embeds[6, 2, 0] = 0, math.nan
+    embeds[3] = 0
+    embeds[6, 2, 0] = math.nan
     assert_kernel_matches(embeds[..., :33], 0.5)
     assert_kernel_matches(embeds[..., ::2], 0.5)
 

@@ -17,7 +17,8 @@ def test_the_kernel_matches_the_reference(device, batch, positions, shape, dtype
 
     count, width, pairs = shape
     got = torch.randn(batch, positions, count + 2, width, device=device, dtype=dtype)
-    expected, angles = got.clone(), torch.randn(positions, pairs, device=device)
+    expected = got.clone()
+    angles = torch.randn(positions, pairs, device=device)
     kernel.rotate(got[:, :, :count], angles.cos(), angles.sin())
     reference.rotate(expected[:, :, :count], angles.cos(), angles.sin())
     torch.testing.assert_close(got, expected)

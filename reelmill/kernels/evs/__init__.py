@@ -16,6 +16,7 @@ __all__ = ["Pruned", "kept_count", "prune"]
 
 
 def kept_count(frames: int, cells: int, rate: float) -> int:
+    """How many tokens are kept when the share `rate` is pruned. At least one frame's."""
     return max(cells, int(frames * cells * (1 - rate)))
 
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import torch
 
-# Real scores lie in [0, 2].
-FIRST_FRAME_SCORE = 3.0
+FIRST_FRAME_SCORE = 3.0  # above all computed scores, which lie in [0, 2]
 NAN_SCORE = 2.0
-SMALLEST_NORM = 1e-16
+SMALLEST_NORM = 1e-16  # avoids dividing by zero
 
 
 class Pruned(NamedTuple):

@@ -15,7 +15,7 @@ def add_and_norm(
     bias: torch.Tensor,
     epsilon: float,
 ) -> torch.Tensor:
-    """Adds `branch` to `hidden` in place, and gives the norm of the sum. It may reuse `branch`."""
+    """Adds `branch` to `hidden` in place and returns the sum's norm. May overwrite `branch`."""
     if uses_triton(hidden):
         from reelmill.kernels.norm import kernel
 

@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs
-"""One program for each row, which it reads once."""
+"""The residual addition and layer norm in Triton. Each program reads one row, once."""
 
 import torch
 import triton
@@ -9,16 +9,17 @@ import triton.language as tl
 @triton.jit
 def _add_and_norm(hidden, branch, weight, bias, epsilon, width, WIDTH: tl.constexpr):
     column = tl.arange(0, WIDTH)
-    wanted, at = column < width, tl.program_id(0).to(tl.int64) * width + column
-    total = tl.load(hidden + at, wanted, other=0.0).to(tl.float32)
-    total += tl.load(branch + at, wanted, other=0.0).to(tl.float32)
+    in_bounds = column < width
+    offset = tl.program_id(0).to(tl.int64) * width + column
+    total = tl.load(hidden + offset, in_bounds, other=0.0).to(tl.float32)
+    total += tl.load(branch + offset, in_bounds, other=0.0).to(tl.float32)
     rounded = total.to(hidden.dtype.element_ty)
-    tl.store(hidden + at, rounded, wanted)
+    tl.store(hidden + offset, rounded, in_bounds)
     total = rounded.to(tl.float32)
-    centred = tl.where(wanted, total - tl.sum(total) / width, 0.0)
+    centred = tl.where(in_bounds, total - tl.sum(total) / width, 0.0)
     normed = centred * tl.rsqrt(tl.sum(centred * centred) / width + epsilon)
-    normed *= tl.load(weight + column, wanted).to(tl.float32)
-    tl.store(branch + at, normed + tl.load(bias + column, wanted).to(tl.float32), wanted)
+    normed *= tl.load(weight + column, in_bounds).to(tl.float32)
+    tl.store(branch + offset, normed + tl.load(bias + column, in_bounds).to(tl.float32), in_bounds)
 
 
 def add_and_norm(

@@ -11,7 +11,7 @@ from reelmill.kernels.rotary import reference
 def rotate(heads: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> None:
     """`heads` is `[batch, positions, heads, width]`; `cos` and `sin` are `[positions, pairs]`.
 
-    Channel i turns with channel i + pairs. Channels from 2 * pairs on stay as they are.
+    Channel i is rotated with channel i + pairs. Channels from 2 * pairs on stay as they are.
     """
     if uses_triton(heads):
         from reelmill.kernels.rotary import kernel

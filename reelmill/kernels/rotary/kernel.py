@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs
-"""The rotation in one pass over only the channels that turn."""
+"""Rotary position embedding in Triton, in one pass over only the rotated channels."""
 
 import torch
 import triton
@@ -8,27 +8,29 @@ import triton.language as tl
 
 @triton.jit
 def _rotate(
-    heads, cos, sin, count, pairs, batch_stride, position_stride, head_stride,
+    heads, cos, sin, head_count, pairs, batch_stride, position_stride, head_stride,
     HEADS: tl.constexpr, PAIRS: tl.constexpr,
 ):  # fmt: skip
-    position, batch = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
-    head, pair = tl.arange(0, HEADS)[:, None], tl.arange(0, PAIRS)[None, :]
-    wanted = (head < count) & (pair < pairs)
-    at = heads + batch * batch_stride + position * position_stride + head * head_stride + pair
-    c = tl.load(cos + position * pairs + pair, pair < pairs, other=0.0)
-    s = tl.load(sin + position * pairs + pair, pair < pairs, other=0.0)
-    low = tl.load(at, wanted, other=0.0).to(tl.float32)
-    high = tl.load(at + pairs, wanted, other=0.0).to(tl.float32)
-    tl.store(at, low * c - high * s, wanted)
-    tl.store(at + pairs, high * c + low * s, wanted)
+    position = tl.program_id(0).to(tl.int64)
+    batch = tl.program_id(1).to(tl.int64)
+    head = tl.arange(0, HEADS)[:, None]
+    pair = tl.arange(0, PAIRS)[None, :]
+    in_bounds = (head < head_count) & (pair < pairs)
+    pointer = heads + batch * batch_stride + position * position_stride + head * head_stride + pair
+    cosine = tl.load(cos + position * pairs + pair, pair < pairs, other=0.0)
+    sine = tl.load(sin + position * pairs + pair, pair < pairs, other=0.0)
+    low = tl.load(pointer, in_bounds, other=0.0).to(tl.float32)
+    high = tl.load(pointer + pairs, in_bounds, other=0.0).to(tl.float32)
+    tl.store(pointer, low * cosine - high * sine, in_bounds)
+    tl.store(pointer + pairs, high * cosine + low * sine, in_bounds)
 
 
 def rotate(heads: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> None:
     if heads.stride(3) != 1 or not (cos.is_contiguous() and sin.is_contiguous()):
         raise ValueError("each head's channels, and the angles, must be contiguous")
-    batch, positions, count, _ = heads.shape
+    batch, positions, head_count, _ = heads.shape
     pairs = cos.shape[1]
     _rotate[positions, batch](
-        heads, cos, sin, count, pairs, *heads.stride()[:3],
-        HEADS=triton.next_power_of_2(count), PAIRS=triton.next_power_of_2(pairs), num_warps=2,
+        heads, cos, sin, head_count, pairs, *heads.stride()[:3],
+        HEADS=triton.next_power_of_2(head_count), PAIRS=triton.next_power_of_2(pairs), num_warps=2,
     )  # fmt: skip

@@ -4,6 +4,8 @@ import torch
 
 
 def rotate(heads: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> None:
-    cos, sin, turned = cos[:, None], sin[:, None], heads[..., : 2 * cos.shape[1]]
-    low, high = turned.float().chunk(2, dim=-1)
-    turned.copy_(torch.cat([low * cos - high * sin, high * cos + low * sin], dim=-1))
+    rotated = heads[..., : 2 * cos.shape[1]]
+    cos = cos[:, None]
+    sin = sin[:, None]
+    low, high = rotated.float().chunk(2, dim=-1)
+    rotated.copy_(torch.cat([low * cos - high * sin, high * cos + low * sin], dim=-1))
