@@ -24,7 +24,8 @@ from reelmill.worker.models.protocol import Frame, PruningOptions
 from tests.needs import MEDIA
 from tests.worker.media.reading import read
 
-FRAMES, ANSWER_TOKENS = 8, 20
+FRAMES = 8
+ANSWER_TOKENS = 20
 MODES = [("none", 0), ("embeddings", 0.5), ("embeddings", 0.75), ("pixels", 0.5), ("pixels", 0.75)]
 MODES += [("pixels", "auto"), ("random", 0.5)]
 SPELLINGS = {"1": "one", "3": "three", "4": "four", "outdoors": "outdoor", "colour": "color"}
@@ -40,9 +41,11 @@ def mask_of(model, frames, by, rate):
     return evs.reference.select(scores, evs.kept_count(len(frames), model.cells, rate))
 
 
-def log_chances(engine, prompt, answer):
-    fed = engine._model.get_input_embeddings()(torch.tensor(answer[:-1], dtype=torch.long))
-    embeds = torch.cat([engine._embed(prompt), fed])[None]
+def log_probabilities(engine, prompt, answer):
+    answer_embeds = engine._model.get_input_embeddings()(
+        torch.tensor(answer[:-1], dtype=torch.long)
+    )
+    embeds = torch.cat([engine._embed(prompt), answer_embeds])[None]
     logits = engine._model(inputs_embeds=embeds, logits_to_keep=len(answer)).logits[0]
     return logits.float().log_softmax(-1)
 
@@ -57,38 +60,41 @@ async def measure(model, clip, totals):
     chunks, _ = read("frames", path, side=model.side, fps=FRAMES / clip["seconds"])
     frames = torch.from_numpy(np.concatenate([chunk.pixels for chunk in chunks]))
     times = [at for chunk in chunks for at in chunk.times]
-    unpruned, plain, here = {}, None, collections.Counter()
+    unpruned_answers = {}  # by question: the ids, and their log probabilities
+    unpruned_encoding = None  # the embeddings, and the seconds that they took
+    divergences = collections.Counter()  # by mode, for this clip
     for by, rate in MODES:
-        total, began = totals[by, rate], time.perf_counter()
+        total = totals[by, rate]
+        began = time.perf_counter()
         if by == "embeddings":  # the same pass of the encoder as `none`, and so the same time
-            embeds, mask, _ = evs.prune(plain[0].view(len(frames), model.cells, -1), rate)
-            total["seconds"] += plain[1]
+            embeds, mask, _ = evs.prune(
+                unpruned_encoding[0].view(len(frames), model.cells, -1), rate
+            )
+            total["seconds"] += unpruned_encoding[1]
         else:
             mask = mask_of(model, frames, by, rate)
             embeds = model.project(model.tower(frames, mask, 2, lambda: None))
         total["seconds"] += (encoding := time.perf_counter() - began)
-        plain = plain or (embeds, encoding)
+        unpruned_encoding = unpruned_encoding or (embeds, encoding)
         total["kept"] += int(mask.sum())
         rows = embeds.split(mask.sum(1).tolist())
         encoded_frames = [Frame(*frame) for frame in zip(times, rows, strict=True) if len(frame[1])]
         questions = [each for each in clip["questions"] if not each.get("needs_audio")]
         for question in questions:
-            prompt, began = (
-                model.prompt(encoded_frames, clip["seconds"], question["q"]),
-                time.perf_counter(),
-            )
-            done = await model.engine.generate(Request(prompt, Sampling(), ANSWER_TOKENS))
+            prompt = model.prompt(encoded_frames, clip["seconds"], question["q"])
+            began = time.perf_counter()
+            completion = await model.engine.generate(Request(prompt, Sampling(), ANSWER_TOKENS))
             total["seconds"] += (time.perf_counter() - began) / len(questions)
-            total["right"] += is_right(model.text_of(done.ids), question["a"])
-            answer, truth = unpruned.get(question["q"], (done.ids, None))
-            chances = log_chances(model.engine, prompt, answer)
-            _, truth = unpruned.setdefault(question["q"], (answer, chances))
-            here[by, rate] += float((truth.exp() * (truth - chances)).sum(-1).mean())
+            total["right"] += is_right(model.text_of(completion.ids), question["a"])
+            answer, _ = unpruned_answers.get(question["q"], (completion.ids, None))
+            pruned = log_probabilities(model.engine, prompt, answer)
+            _, reference = unpruned_answers.setdefault(question["q"], (answer, pruned))
+            divergences[by, rate] += float((reference.exp() * (reference - pruned)).sum(-1).mean())
             total["questions"] += 1
     for mode in MODES:
-        totals[mode]["divergence"] += here[mode]
-        totals[mode]["closer"] += here[mode] < here["random", 0.5]
-    print(clip["file"], *(f"{here[mode]:.3f}" for mode in MODES), file=sys.stderr)
+        totals[mode]["divergence"] += divergences[mode]
+        totals[mode]["closer"] += divergences[mode] < divergences["random", 0.5]
+    print(clip["file"], *(f"{divergences[mode]:.3f}" for mode in MODES), file=sys.stderr)
 
 
 def plot(rows, path):

@@ -86,7 +86,9 @@ def clip(client, folder):
 
 
 def again(client, folder):
-    rows, path = [], public_media("video/webb-telescope.mp4")
+    """The second question finds the transcript and embeddings in the media cache."""
+    path = public_media("video/webb-telescope.mp4")
+    rows = []
     for question in ("What shape are the mirror segments?", "Which state does the narrator name?"):
         began = time.perf_counter()
         result = client.submit(path, prompt=question, max_tokens=48).result()
@@ -100,10 +102,10 @@ def again(client, folder):
 
 
 if __name__ == "__main__":
-    room_for_five_windows = json.dumps({"kv_cache_memory_bytes": 3 * 2**30})
+    cache_for_five_windows = json.dumps({"kv_cache_memory_bytes": 3 * 2**30})
     with (
         tempfile.TemporaryDirectory() as name,
-        serving(vllm_args=room_for_five_windows, **MODELS) as (client, _),
+        serving(vllm_args=cache_for_five_windows, **MODELS) as (client, _),
     ):
         for part in sys.argv[1:] or ["again", "clip", "facts"]:
             {"facts": facts, "clip": clip, "again": again}[part](client, Path(name))

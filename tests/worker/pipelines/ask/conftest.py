@@ -15,7 +15,7 @@ from tests import random_models
 
 
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
+def tiny_models(tmp_path_factory):
     from reelmill.tasks.settings import Settings
 
     home = tmp_path_factory.mktemp("tiny")
@@ -31,20 +31,25 @@ def tiny(tmp_path_factory):
         runner.run(models.close())
 
 
-class Bench:
-    """Runs each job on a pipeline of its own, as another worker would, and notes what it did."""
+class Asker:
+    """Runs each job on a pipeline of its own, as another worker would, and records its work."""
 
     def __init__(self, runner, models, settings):
-        self.runner, self.models, self.settings = runner, models, settings
+        self.runner = runner
+        self.models = models
+        self.settings = settings
         self.service = JobService.open(settings)
-        self.requests, self.readings, self.most_at_once, self._at_once = [], [], 0, 0
+        self.requests = []  # to the engine, by the last job
+        self.decodes = []  # the kinds of request to decoder processes, by the last job
+        self.in_flight = 0  # requests to the engine
+        self.peak_in_flight = 0
 
     def ask(self, path, tenant="a", settings=None, **options):
         self.requests.clear()
-        self.readings.clear()
+        self.decodes.clear()
         service = self.service.for_tenant(tenant)
         spec = parse_spec({"input": path, "prompt": "What is there?", "max_tokens": 8} | options)
-        record = service.ledger.claim(service.submit(spec, service.stage(str(path))), "bench")
+        record = service.ledger.claim(service.submit(spec, service.stage(str(path))), "worker")
         return self.runner.run(self._run(record, replace(self.settings, **settings or {})))
 
     async def _run(self, record, settings):
@@ -54,30 +59,31 @@ class Bench:
         finally:
             await self.pipeline._decoders.close()
 
-    def texts(self):
+    def prompt_texts(self):
         return [self.models.vision[0].text_of(request.prompt.text_ids) for request in self.requests]
 
 
 @pytest.fixture
-def bench(tiny, settings, monkeypatch):
-    bench = Bench(*tiny, settings)
-    engine, read = bench.models.vision[0].engine, DecoderPool.read
+def asker(tiny_models, settings, monkeypatch):
+    asker = Asker(*tiny_models, settings)
+    engine = asker.models.vision[0].engine
+    read = DecoderPool.read
     generate = engine.generate
 
-    async def noting(request):
+    async def recording_generate(request):
         assert len(request.prompt.ids) + request.max_tokens <= 2048
-        bench.requests.append(request)
-        bench._at_once += 1
-        bench.most_at_once = max(bench.most_at_once, bench._at_once)
+        asker.requests.append(request)
+        asker.in_flight += 1
+        asker.peak_in_flight = max(asker.peak_in_flight, asker.in_flight)
         try:
             return await generate(request)
         finally:
-            bench._at_once -= 1
+            asker.in_flight -= 1
 
-    def reading(self, attempt, what, **options):
-        bench.readings.append(what)
+    def recording_read(self, attempt, what, **options):
+        asker.decodes.append(what)
         return read(self, attempt, what, **options)
 
-    monkeypatch.setattr(engine, "generate", noting)
-    monkeypatch.setattr(DecoderPool, "read", reading)
-    return bench
+    monkeypatch.setattr(engine, "generate", recording_generate)
+    monkeypatch.setattr(DecoderPool, "read", recording_read)
+    return asker
