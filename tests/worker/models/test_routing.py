@@ -1,4 +1,4 @@
-"""Several models in one worker, and `auto`. Small seeded checkpoints stand in for the large ones."""
+"""Several models in one worker, and `auto`. Seeded checkpoints stand in for the large ones."""
 
 import asyncio
 

@@ -39,7 +39,7 @@ def test_packed_windows_give_the_rows_tokens_and_times_of_each_alone(device, tmp
 
     checkpoint = Checkpoint.find(str(random_models.parakeet(tmp_path, biases)), Settings())
     lengths = (86_000, 5_130, 1_000) if biases else (60_500, 19_700, 20_100)
-    clips = [speech()[9000:][:length] for length in lengths]
+    clips = [speech()[12000:][:length] for length in lengths]
     sizes = (128, 64) if biases else (64,)
     ours = PackedParakeet(checkpoint, checkpoint.config(), device, torch.float32, 3, sizes)
     oracle = transformers.ParakeetForTDT.from_pretrained(tmp_path)
