@@ -53,8 +53,11 @@ def sound_packets(stream, pieces):
     for start, samples in pieces:
         rows = np.ascontiguousarray(np.atleast_2d(samples).T, np.float32).reshape(1, -1)
         frame = av.AudioFrame.from_ndarray(rows, "flt", stream.layout.name)
-        frame.sample_rate, frame.time_base = stream.rate, Fraction(1, stream.rate)
-        frame.pts = round(start * stream.rate)
+        frame.sample_rate, frame.time_base = (
+            stream.codec_context.sample_rate,
+            Fraction(1, stream.codec_context.sample_rate),
+        )
+        frame.pts = round(start * stream.codec_context.sample_rate)
         yield from stream.encode(frame)
     yield from stream.encode(None)
 

@@ -45,7 +45,7 @@ class Worker:
         return self
 
     def _ready(self):
-        assert self.process.poll() is None, f"the worker stopped:\n{self.log[-8000:]}"
+        assert self.process.poll() is None, f"the worker stopped:\n{self.log[-12000:]}"
         return "worker.ready" in self.log
 
     @property
@@ -66,7 +66,7 @@ class Worker:
     def __exit__(self, failure, *_):
         self.kill()
         if failure:
-            print(self.log[-8000:])
+            print(self.log[-12000:])
 
 
 class FakeWorker(Worker):

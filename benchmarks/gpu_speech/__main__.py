@@ -152,7 +152,7 @@ async def main(parts, seconds, folder, stack):
     def add_row(name, figures, peer, ceiling, limit):
         ratio = figures.rate / peer if peer else ""
         rows.append([name, figures.rate, peer or "", ratio, ceiling, limit, *figures[1:]])
-        print(rows[-1], flush=True)
+        print(*rows[-1], sep=" | ", flush=True)
 
     transformers_rate = vllm_rate = None
     if "samples" in parts:

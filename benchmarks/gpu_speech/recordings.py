@@ -84,5 +84,8 @@ def _decode_rate(path, seconds):
     started = time.perf_counter()
     while time.perf_counter() - started < seconds:
         with av.open(str(path)) as file:
-            decoded += sum(frame.samples for frame in file.decode(audio=0)) / file.streams[0].rate
+            decoded += (
+                sum(frame.samples for frame in file.decode(audio=0))
+                / file.streams[0].codec_context.sample_rate
+            )
     return decoded / (time.perf_counter() - started)

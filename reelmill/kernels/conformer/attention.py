@@ -9,15 +9,14 @@ import triton.language as tl
 
 from reelmill.kernels.conformer import MAX_WINDOW_ROWS, TILE_ROWS, Layout
 
-TUNING = {"GATHER": False, "BLOCK_KEYS": 64, "num_warps": 4, "num_stages": 2}
+BLOCK_KEYS = 64
 
 
 @triton.jit
 def _attend(
-    out, qkv, content_bias, position_scores, position_keys,
-    tile_rows, position, window_rows, rows, scale,
+    out, qkv, content_bias, position_scores, tile_rows, position, window_rows, rows, scale,
     HEADS: tl.constexpr, HEAD: tl.constexpr, MAX_ROWS: tl.constexpr, TILE: tl.constexpr,
-    BLOCK_KEYS: tl.constexpr, GATHER: tl.constexpr,
+    BLOCK_KEYS: tl.constexpr,
 ):  # fmt: skip
     tile_row = tl.load(tile_rows + tl.program_id(0)) - 1
     if tile_row < 0:
@@ -36,9 +35,6 @@ def _attend(
     scores_row = position_scores + (head * rows + tile_row + lane) * (2 * MAX_ROWS)
     scores_row += MAX_ROWS - 1 - tile_time - lane
     block = tl.arange(0, BLOCK_KEYS)
-    if GATHER:
-        relative = position_keys + (MAX_ROWS - TILE - tile_time + block[:, None]) * width + column
-        low = tl.dot(query, tl.trans(tl.load(relative)), input_precision="ieee").to(query.dtype)
 
     peak = tl.full((TILE,), -float("inf"), tl.float32)
     mass = tl.zeros((TILE,), tl.float32)
@@ -47,14 +43,7 @@ def _attend(
         time = first + block
         is_key = time < length
         key = tl.load(keys + time[:, None] * 3 * width, is_key[:, None], other=0.0)
-        if GATHER:
-            high = tl.load(relative + (first + TILE) * width)
-            high = tl.dot(query, tl.trans(high), input_precision="ieee").to(query.dtype)
-            merged = tl.where(block[None, :] >= TILE - 1 - lane, low, high)
-            shifted = tl.gather(merged, (block[None, :] + TILE - 1 - lane) % TILE, 1)
-            low = high
-        else:
-            shifted = tl.load(scores_row + time[None, :], is_query, other=0.0)
+        shifted = tl.load(scores_row + time[None, :], is_query, other=0.0)
         score = tl.dot(content_query, tl.trans(key), input_precision="ieee")
         score = tl.where(is_key[None, :], (score + shifted.to(tl.float32)) * scale, -float("inf"))
         new_peak = tl.maximum(peak, tl.max(score, 1))
@@ -80,13 +69,11 @@ def relative_attention(
     rows = len(qkv)
     _, heads, head = position_keys.shape
     queries = qkv[:, : heads * head].view(rows, heads, head).transpose(0, 1)
-    position_scores = (
-        qkv if TUNING["GATHER"] else torch.bmm(queries, position_keys.permute(1, 2, 0))
-    )
+    position_scores = torch.bmm(queries, position_keys.permute(1, 2, 0))
     out = qkv.new_empty(rows, heads * head)
     _attend[(len(layout.tile_rows), heads)](
-        out, qkv, content_bias, position_scores, position_keys,
+        out, qkv, content_bias, position_scores,
         layout.tile_rows, layout.position, layout.window_rows, rows, math.log2(math.e) / head**0.5,
-        heads, head, MAX_WINDOW_ROWS, TILE_ROWS, **TUNING,
+        heads, head, MAX_WINDOW_ROWS, TILE_ROWS, BLOCK_KEYS, num_stages=2,
     )  # fmt: skip
     return out

@@ -27,8 +27,9 @@ LISTED = tl.constexpr(1 << 30)
 REPETITION, FREQUENCY, PRESENCE, WINDOW, NGRAM = map(tl.constexpr, range(5))
 UNMARKED = tl.constexpr(5)  # prompt tokens in the list whose tallies are not yet flagged
 COUNTED = tl.constexpr(6)  # output tokens that the tallies have taken in
-LENGTH = tl.constexpr(7)  # distinct tokens seen
-LIST = tl.constexpr(8)
+LENGTH = tl.constexpr(7)  # distinct tokens seen, counted until they are too many for the list
+PROMPT_LENGTH = tl.constexpr(8)  # -1 until it has been read from the sampler's host memory
+LIST = tl.constexpr(9)
 
 DENSE_SHARE = 48  # beyond one token in so many, a pass over the vocabulary is quicker
 PROGRAMS = 2048  # enough to fill the device
@@ -87,7 +88,7 @@ def _add_to_list(entry, tally, token, wanted, TABLE_STRIDE: tl.constexpr):
 def _count(
     table, tallies, outputs, tokens, prompt_lengths, total_lengths, slots, drafts_before, inputs,
     VOCABULARY: tl.constexpr, TABLE_STRIDE: tl.constexpr, OUTPUTS_STRIDE: tl.constexpr,
-    TOKENS_STRIDE: tl.constexpr, BLOCK: tl.constexpr,
+    TOKENS_STRIDE: tl.constexpr, LONGEST_LIST: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     """The program of a request's first row counts its new tokens, and lists its drafts."""
     row = tl.program_id(0)
@@ -96,7 +97,10 @@ def _count(
     tally = tallies + slot * VOCABULARY
     lanes = tl.arange(0, BLOCK)
     if _is_active(entry) & (tl.load(drafts_before + row) == 0):
-        prompt_length = tl.load(prompt_lengths + slot).to(tl.int32)
+        prompt_length = tl.load(entry + PROMPT_LENGTH)
+        if prompt_length < 0:
+            prompt_length = tl.load(prompt_lengths + slot).to(tl.int32)
+        has_list = tl.load(entry + LENGTH) <= LONGEST_LIST
         committed = tl.load(total_lengths + slot).to(tl.int32) - prompt_length
         counted = tl.load(entry + COUNTED)
         unmarked = tl.load(entry + UNMARKED)
@@ -113,7 +117,8 @@ def _count(
             token = tl.load(source, wanted, other=0).to(tl.int32)
             tl.store(output + start + lanes, token, wanted)
             tl.atomic_add(tally + token, 1, wanted, sem="relaxed")
-            _add_to_list(entry, tally, token, wanted, TABLE_STRIDE)
+            if has_list:
+                _add_to_list(entry, tally, token, wanted, TABLE_STRIDE)
         tl.debug_barrier()
         expired = _window_start(window, committed)
         for start in range(_window_start(window, counted), expired, BLOCK):
@@ -122,10 +127,12 @@ def _count(
             tl.atomic_add(tally + token, -1, wanted, sem="relaxed")
         tl.store(entry + COUNTED, committed)
         tl.store(entry + UNMARKED, 0)
-        later = row + 1 + lanes
-        is_draft = tl.load(drafts_before + later, later < tl.num_programs(0), other=0) == lanes + 1
-        draft = tl.load(inputs + later, is_draft, other=0).to(tl.int32)
-        _add_to_list(entry, tally, draft, is_draft, TABLE_STRIDE)
+        tl.store(entry + PROMPT_LENGTH, prompt_length)
+        if tl.load(drafts_before + row + 1, row + 1 < tl.num_programs(0), other=0) > 0:
+            later = row + 1 + lanes
+            place = tl.load(drafts_before + later, later < tl.num_programs(0), other=0)
+            draft = tl.load(inputs + later, place == lanes + 1, other=0).to(tl.int32)
+            _add_to_list(entry, tally, draft, place == lanes + 1, TABLE_STRIDE)
 
 
 @triton.jit
@@ -233,7 +240,7 @@ class PenaltyTable:
         self.active[slot] = penalties.active
         self._bans_repeats[slot] = penalties.ngram > 0
         factors = np.array(penalties[:3], np.float32).view(np.int32)
-        sizes = np.array([penalties.window, penalties.ngram, len(seen), 0, len(seen)], np.int32)
+        sizes = np.array([penalties.window, penalties.ngram, len(seen), 0, len(seen), -1], np.int32)
         entry = torch.from_numpy(np.concatenate([factors, sizes, seen]))
         staged = entry.pin_memory() if self._table.is_cuda else entry
         self._table[slot, : len(entry)].copy_(staged, non_blocking=True)
@@ -247,7 +254,7 @@ class PenaltyTable:
         strides = self._table.stride(0), self._outputs.stride(0)
         _count[(count,)](
             self._table, self._tallies, self._outputs, *history, *rows,
-            self._vocabulary, *strides, history.tokens.stride(0), 128,
+            self._vocabulary, *strides, history.tokens.stride(0), self._longest_list, 128,
         )  # fmt: skip
         parts = min(triton.cdiv(PROGRAMS, count), triton.cdiv(self._vocabulary, 1024))
         _penalise[(parts, count)](

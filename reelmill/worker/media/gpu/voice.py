@@ -52,7 +52,7 @@ class VoiceAnalyser:
         self._layers = [(upload(matrix), upload(bias)) for matrix, bias in silero.layers]
         self._lstm_input = upload(silero.lstm_input)
         self._lstm_bias = upload(silero.lstm_bias)
-        self._lstm_recurrent = upload(silero.lstm_recurrent)
+        self._lstm_recurrent = upload(silero.lstm_recurrent.astype(np.float16))
         self._head = upload(silero.head[0]), upload(silero.head[1])
 
     def __call__(self, excerpts: Sequence[Excerpt]) -> list[Analysis]:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import torch
 
@@ -33,11 +34,18 @@ class GraphPool:
         with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
             result = function()
 
-        def replay() -> R:
-            graph.replay()
-            return result
+        return _Replay(graph, result, function)
 
-        return replay
+
+@dataclass(frozen=True)
+class _Replay(Generic[R]):
+    graph: torch.cuda.CUDAGraph
+    result: R
+    function: Callable[[], R]  # keeps alive the tensors whose addresses the graph holds
+
+    def __call__(self) -> R:
+        self.graph.replay()
+        return self.result
 
 
 class BatchGraphs:
