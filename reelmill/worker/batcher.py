@@ -1,14 +1,15 @@
-"""One thread that runs a model in batches across jobs."""
+"""Runs a model in batches across jobs, on a thread of its own or on the event loop."""
 
 from __future__ import annotations
 
 import asyncio
 import collections
 import contextlib
+import contextvars
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -25,12 +26,17 @@ class Abandoned(Exception):
 
 
 class BatchItem(Generic[T]):
-    """One caller's input. The batch's thread gives it a result or an exception with `resolve`."""
+    """One caller's input. `resolve` gives the caller a result, or an exception."""
 
-    def __init__(self, item: T, future: asyncio.Future[Any], results: _ResultQueue) -> None:
+    def __init__(
+        self,
+        item: T,
+        future: asyncio.Future[Any],
+        deliver: Callable[[asyncio.Future[Any], Any], None],
+    ) -> None:
         self.item = item
         self._future = future
-        self._results = results
+        self._deliver = deliver
         self._resolved = False
 
     @property
@@ -40,7 +46,7 @@ class BatchItem(Generic[T]):
     def resolve(self, result: Any) -> None:
         if self.pending:
             self._resolved = True
-            self._results.put(self._future, result)
+            self._deliver(self._future, result)
 
 
 def check_wanted(entries: list[BatchItem[T]]) -> None:
@@ -49,12 +55,61 @@ def check_wanted(entries: list[BatchItem[T]]) -> None:
         raise Abandoned
 
 
-class Batcher(Generic[T, R]):
-    """`run` gets the oldest waiting items whose weights fit `limit`, and resolves each.
+class _BatchQueue(Generic[T]):
+    """The waiting items, and the limit on a batch's weight.
 
-    Items gather while the batch before them runs, and batches start at least `interval` seconds
-    apart unless they are full. When the device runs out of memory the limit is halved and the
-    batch's items wait again. The limit grows back while batches succeed.
+    When the device runs out of memory the limit is halved and the batch's items wait again. The
+    limit grows back while batches succeed.
+    """
+
+    def __init__(self, name: str, limit: int, weigh: Callable[[T], int]) -> None:
+        self.waiting: collections.deque[BatchItem[T]] = collections.deque()
+        self._name = name
+        self.limit = limit
+        self._full_limit = limit
+        self._weigh = weigh
+        self._successes = 0  # since the limit last changed
+
+    def has_full_batch(self) -> bool:
+        return sum(self._weigh(entry.item) for entry in self.waiting.copy()) >= self.limit
+
+    def take(self) -> list[BatchItem[T]]:
+        """The oldest items that fit the limit, and at least one."""
+        batch: list[BatchItem[T]] = []
+        room = self.limit
+        while self.waiting and (not batch or self._weigh(self.waiting[0].item) <= room):
+            if (entry := self.waiting.popleft()).pending:
+                batch.append(entry)
+                room -= self._weigh(entry.item)
+        return batch
+
+    def succeeded(self) -> None:
+        self._successes += 1
+        if self.limit < self._full_limit and self._successes >= BATCHES_BEFORE_GROWING:
+            self._set_limit(min(2 * self.limit, self._full_limit))
+            log.info("batch.doubled", extra={"model": self._name, "limit": self.limit})
+
+    def failed(self, batch: list[BatchItem[T]], error: Exception) -> list[BatchItem[T]]:
+        """Gives the items to run one by one, so that a bad item fails alone."""
+        if isinstance(error, torch.OutOfMemoryError) and self.limit > 1:
+            weight = sum(self._weigh(entry.item) for entry in batch)
+            self._set_limit(max(min(self.limit, weight) // 2, 1))
+            log.warning("batch.halved", extra={"model": self._name, "limit": self.limit})
+            self.waiting.extendleft(reversed(batch))
+            return []
+        if len(batch) == 1:
+            batch[0].resolve(error)
+        return [entry for entry in batch if entry.pending]
+
+    def _set_limit(self, limit: int) -> None:
+        self.limit = limit
+        self._successes = 0
+
+
+class Batcher(Generic[T, R]):
+    """Calls `run`, which may block, on a thread. It gets a batch, and resolves each item.
+
+    Nothing waits to fill a batch: items gather while the batch before them runs.
     """
 
     def __init__(
@@ -63,25 +118,23 @@ class Batcher(Generic[T, R]):
         run: Callable[[list[BatchItem[T]]], None],
         limit: int,
         weigh: Callable[[T], int] = lambda _: 1,
-        interval: float = 0.0,
     ) -> None:
-        self.limit = limit
-        self._full_limit = limit
         self._run = run
-        self._weigh = weigh
-        self._interval = interval
-        self._successes = 0  # since the limit last changed
-        self._waiting: collections.deque[BatchItem[T]] = collections.deque()
+        self._queue = _BatchQueue(name, limit, weigh)
         self._results = _ResultQueue()
         self._changed = threading.Condition()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._thread.start()
 
+    @property
+    def limit(self) -> int:
+        return self._queue.limit
+
     async def submit(self, item: T) -> R:
         future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
         with self._changed:
-            self._waiting.append(BatchItem(item, future, self._results))
+            self._queue.waiting.append(BatchItem(item, future, self._results.put))
             self._changed.notify()
         return await future
 
@@ -94,61 +147,76 @@ class Batcher(Generic[T, R]):
     def _serve(self) -> None:
         with torch.inference_mode():
             while not self._closed:
-                batch = self._next_batch()
-                next_start = time.monotonic() + self._interval
-                self._attempt(batch)
-                del batch  # its inputs may be large, and the next batch may be long in coming
-                pause = next_start - time.monotonic()
-                if pause > 0 and not self._has_full_batch():
-                    time.sleep(pause)
-
-    def _has_full_batch(self) -> bool:
-        with self._changed:
-            return sum(self._weigh(entry.item) for entry in self._waiting) >= self.limit
+                self._attempt(self._next_batch())
 
     def _next_batch(self) -> list[BatchItem[T]]:
-        batch: list[BatchItem[T]] = []
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closed)
-            room = self.limit
-            while self._waiting and (not batch or self._weigh(self._waiting[0].item) <= room):
-                if (entry := self._waiting.popleft()).pending:
-                    batch.append(entry)
-                    room -= self._weigh(entry.item)
-        return batch
+            self._changed.wait_for(lambda: self._queue.waiting or self._closed)
+            return self._queue.take()
 
     def _attempt(self, batch: list[BatchItem[T]]) -> None:
-        if not batch:
-            return
         try:
-            self._run(batch)
+            if batch:
+                self._run(batch)
+                self._queue.succeeded()
         except Abandoned:
             pass
         except Exception as error:
-            if isinstance(error, torch.OutOfMemoryError) and self.limit > 1:
-                self._shrink(batch)
-            elif len(batch) > 1:  # so that one bad item fails alone
-                for entry in batch:
-                    self._attempt([entry] if entry.pending else [])
-            else:
-                batch[0].resolve(error)
-        else:
-            self._grow()
+            for entry in self._queue.failed(batch, error):
+                self._attempt([entry])
 
-    def _shrink(self, batch: list[BatchItem[T]]) -> None:
-        weight = sum(self._weigh(entry.item) for entry in batch)
-        self.limit = max(min(self.limit, weight) // 2, 1)
-        self._successes = 0
-        log.warning("batch.halved", extra={"model": self._thread.name, "limit": self.limit})
-        with self._changed:
-            self._waiting.extendleft(reversed(batch))
 
-    def _grow(self) -> None:
-        self._successes += 1
-        if self.limit < self._full_limit and self._successes >= BATCHES_BEFORE_GROWING:
-            self.limit = min(2 * self.limit, self._full_limit)
-            self._successes = 0
-            log.info("batch.doubled", extra={"model": self._thread.name, "limit": self.limit})
+class AsyncBatcher(Generic[T, R]):
+    """Awaits `run` on the event loop. It gets a batch's items, and gives their results.
+
+    This is for work that only launches kernels. On a thread, every launch would hand the GIL to
+    the loop and back, which costs both more than the launch does. Batches start at least
+    `interval` seconds apart unless they are full.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        run: Callable[[list[T]], Awaitable[Sequence[R]]],
+        limit: int,
+        weigh: Callable[[T], int] = lambda _: 1,
+        interval: float = 0.0,
+    ) -> None:
+        self._run = run
+        self._queue = _BatchQueue(name, limit, weigh)
+        self._interval = interval
+        self._serving: asyncio.Task[None] | None = None
+
+    async def submit(self, item: T) -> R:
+        future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+        self._queue.waiting.append(BatchItem(item, future, _settle))
+        if self._serving is None or self._serving.done():
+            # In a context of its own, or its log lines would name this caller's job.
+            self._serving = asyncio.create_task(self._serve(), context=contextvars.Context())
+        return await future
+
+    async def close(self) -> None:
+        if self._serving:
+            self._serving.cancel()
+            await asyncio.wait([self._serving])
+
+    async def _serve(self) -> None:
+        while self._queue.waiting:
+            next_start = time.monotonic() + self._interval
+            await self._attempt(self._queue.take())
+            pause = next_start - time.monotonic()
+            if pause > 0 and not self._queue.has_full_batch():
+                await asyncio.sleep(pause)
+
+    async def _attempt(self, batch: list[BatchItem[T]]) -> None:
+        try:
+            results = await self._run([entry.item for entry in batch]) if batch else []
+            for entry, result in zip(batch, results, strict=True):
+                entry.resolve(result)
+            self._queue.succeeded()
+        except Exception as error:
+            for entry in self._queue.failed(batch, error):
+                await self._attempt([entry])
 
 
 class _ResultQueue:
@@ -171,10 +239,13 @@ class _ResultQueue:
     def _deliver(self) -> None:
         self._scheduled = False
         while self._ready:
-            future, result = self._ready.popleft()
-            if future.done():  # cancelled meanwhile
-                continue
-            if isinstance(result, Exception):
-                future.set_exception(result)
-            else:
-                future.set_result(result)
+            _settle(*self._ready.popleft())
+
+
+def _settle(future: asyncio.Future[Any], result: Any) -> None:
+    if future.done():  # cancelled meanwhile
+        return
+    if isinstance(result, Exception):
+        future.set_exception(result)
+    else:
+        future.set_result(result)

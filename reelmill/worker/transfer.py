@@ -2,22 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+POLL_SECONDS = 0.002
+
 
 def to_host(values: torch.Tensor) -> torch.Tensor:
     """Waits for the device asleep, where a plain copy would spin on a decoder's core."""
+    copy, copied = _start_copy(values)
+    if copied:
+        copied.synchronize()
+    return copy
+
+
+async def to_host_async(values: torch.Tensor) -> torch.Tensor:
+    """The event loop runs on meanwhile."""
+    copy, copied = _start_copy(values)
+    while copied and not copied.query():
+        await asyncio.sleep(POLL_SECONDS)
+    return copy
+
+
+async def run_kernels(device: str, function: Callable[[T], R], given: T) -> R:
+    """On a GPU the function only launches kernels. On a CPU it computes, so it gets a thread."""
+    return function(given) if device == "cuda" else await asyncio.to_thread(function, given)
+
+
+def _start_copy(values: torch.Tensor) -> tuple[torch.Tensor, torch.cuda.Event | None]:
     if not values.is_cuda:
-        return values.clone()
+        return values.clone(), None
     copy = torch.empty(values.shape, dtype=values.dtype, pin_memory=True)
     copy.copy_(values, non_blocking=True)
     copied = torch.cuda.Event(blocking=True)
     copied.record()
-    copied.synchronize()
-    return copy
+    return copy, copied
 
 
 def to_numpy(values: np.ndarray | torch.Tensor) -> np.ndarray:

@@ -15,6 +15,8 @@ from reelmill.worker.media.timeline import BLOCK, BlockBuffer, Timeline
 from reelmill.worker.media.voice import VoiceDetector
 from reelmill.worker.media.windows import WindowCutter
 
+CHUNK_VALUES = 1 << 21  # 24 s of stereo at 44.1 kHz
+
 
 def read_speech(media: Media) -> Iterator[SpeechWindow | End]:
     request = media.request
@@ -42,7 +44,7 @@ def read_blocks(media: Media, timeline: Timeline) -> Iterator[np.ndarray]:
     """`[channels, BLOCK]` at 16 kHz; the last may be shorter."""
 
     def pieces() -> Iterator[Any]:
-        for chunk in read_chunks(media):
+        for chunk in read_chunks(media, np.empty(CHUNK_VALUES, np.float32)):
             yield from timeline.add(chunk)
         yield from timeline.finish()
 

@@ -8,7 +8,6 @@ number of 0 is a heartbeat.
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import gc
 import mmap
 import os
@@ -26,14 +25,14 @@ import av
 from reelmill import codec
 from reelmill.tasks.errors import JobError
 from reelmill.worker.media import container, cpu_front_end, frames, sound, text
-from reelmill.worker.media.messages import Contents, DecodeFailure, DecodeRequest, End
-from reelmill.worker.media.shared_buffer import LENGTH, write_reply
+from reelmill.worker.media.messages import Contents, DecodeFailure, DecodeRequest, End, SoundChunk
+from reelmill.worker.media.shared_buffer import LENGTH, sound_area, write_reply
 
 MEMORY_CAP = 4 << 30
-HEARTBEAT_SECONDS = 0.25
+HEARTBEAT_SECONDS = 0.4
 
 
-def read(request: DecodeRequest, heartbeat: Callable[[], None] = lambda: None) -> Iterator[Any]:
+def read(request: DecodeRequest, buffer: mmap.mmap, heartbeat: Callable[[], None]) -> Iterator[Any]:
     """The replies that `DecodeRequest` lists."""
     if request.what == "text":
         yield from text.read_text(request)
@@ -41,16 +40,15 @@ def read(request: DecodeRequest, heartbeat: Callable[[], None] = lambda: None) -
         yield from (Contents(text=True), End(None))
     else:
         with container.opened(request, heartbeat) as media:
-            yield from _read_media(media)
+            yield from _read_media(media, buffer)
 
 
-def _read_media(media: container.Media) -> Iterator[Any]:
+def _read_media(media: container.Media, buffer: mmap.mmap) -> Iterator[Any]:
     match media.request.what:
         case "speech":
             yield from cpu_front_end.read_speech(media)
         case "sound":
-            for chunk in sound.read_chunks(media):  # the codec would copy the channels into one
-                yield dataclasses.replace(chunk, samples=list(chunk.samples))
+            yield from sound.read_chunks(media, sound_area(buffer))
             yield media.report()
         case "parts":
             yield from (sound.useful_parts(media), End(None))
@@ -65,10 +63,12 @@ def _read_media(media: container.Media) -> Iterator[Any]:
             yield End(None)
 
 
-def replies(request: DecodeRequest, heartbeat: Callable[[], None]) -> Iterator[Any]:
+def replies(
+    request: DecodeRequest, buffer: mmap.mmap, heartbeat: Callable[[], None]
+) -> Iterator[Any]:
     """As `read`, but an error becomes the last reply."""
     try:
-        yield from read(request, heartbeat)
+        yield from read(request, buffer, heartbeat)
     except Exception as error:
         yield _failure(error)
 
@@ -112,10 +112,14 @@ def serve(buffer_descriptor: int, parent: int) -> None:
             os.write(to_worker, LENGTH.pack(0))
 
     def answer(request: DecodeRequest) -> None:
-        for number, reply in enumerate(replies(request, heartbeat)):
-            if number:  # each reply is made while the worker reads the one before
+        in_use = False  # the buffer, by the worker
+        for reply in replies(request, buffer, heartbeat):
+            if in_use:  # a reply is made while the worker reads the one before
                 requests.read(1)
             os.write(to_worker, LENGTH.pack(write_reply(buffer, reply)))
+            in_use = not isinstance(reply, SoundChunk)
+            if not in_use:  # sound is made in the buffer itself, so it must wait now
+                requests.read(1)
 
     while header := requests.read(LENGTH.size):
         answer(codec.decode(requests.read(LENGTH.unpack(header)[0])))

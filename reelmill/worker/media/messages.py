@@ -83,7 +83,7 @@ class Contents:
 class SoundChunk:
     """Consecutive samples as they were decoded."""
 
-    samples: Any  # [channels, samples], or in a reply a list of channels; may be empty
+    samples: Any  # [channels, samples], or a `SharedSound` in a reply; may be empty
     rate: int
     time: float | None  # of the first sample; None where the file has no timestamp
     ends_stripe: bool
@@ -97,7 +97,7 @@ class SpeechWindow:
     samples: Samples
     times: np.ndarray  # for each step, its time in the recording
     voiced: np.ndarray  # for each step, whether someone is speaking
-    loudness: np.ndarray  # for each step, the samples' standard deviation
+    loudness: np.ndarray  # for each step, the samples' standard deviation before any gain
     channel: int | None
     progress: float  # the share of the recording that has been read
 

@@ -12,14 +12,21 @@ import sys
 import tempfile
 from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 from reelmill import codec
 from reelmill.tasks.errors import JobError, TransientError
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import JobSpec
 from reelmill.worker.hardware import Hardware
-from reelmill.worker.media.messages import DecodeFailure, DecodeRequest, End, Limits, StreamReport
+from reelmill.worker.media.messages import (
+    DecodeFailure,
+    DecodeRequest,
+    End,
+    Limits,
+    SoundChunk,
+    StreamReport,
+)
 from reelmill.worker.media.shared_buffer import BUFFER_BYTES, LENGTH, read_reply
 
 log = logging.getLogger(__name__)
@@ -58,6 +65,7 @@ class DecoderPool:
         self._processes = asyncio.Semaphore(hardware.decoders + LONG_REQUESTS)
         self._idle: list[_Decoder] = []
         self._exiting: set[asyncio.Future[int]] = set()
+        self._spare_buffers: list[_Buffer] = []
         self._requests = 0  # running, or waiting for a process
 
     @property
@@ -89,7 +97,7 @@ class DecoderPool:
                 received = 0
                 while True:
                     with job.timing("decode"):
-                        reply = await decoder.receive(self._stall_seconds, copy=what != "sound")
+                        reply = await decoder.receive(self._stall_seconds)
                     if isinstance(reply, End | StreamReport | DecodeFailure):
                         break
                     received += 1
@@ -108,12 +116,33 @@ class DecoderPool:
         while self._idle:
             self._kill(self._idle.pop())
         await asyncio.gather(*self._exiting)
+        while self._spare_buffers:
+            self._spare_buffers.pop().file.close()
 
     def _kill(self, decoder: _Decoder) -> None:
         decoder.kill()
         exiting = asyncio.ensure_future(decoder.process.wait())
         self._exiting.add(exiting)
         exiting.add_done_callback(self._exiting.discard)
+        exiting.add_done_callback(lambda _: self._spare_buffers.append(decoder.buffer))
+
+    def _take_buffer(self) -> _Buffer:
+        """Buffers outlive their processes, since the GPU front end page-locks each."""
+        if self._spare_buffers:
+            return self._spare_buffers.pop()
+        # It has no name, so nothing is left behind however the worker ends.
+        anonymous = os.memfd_create("reelmill") if hasattr(os, "memfd_create") else None
+        file = os.fdopen(anonymous, "r+b") if anonymous else tempfile.TemporaryFile()  # noqa: SIM115
+        file.truncate(BUFFER_BYTES)
+        return _Buffer(file, mmap.mmap(file.fileno(), 0))
+
+    def _take_idle(self) -> _Decoder | None:
+        while self._idle:
+            decoder = self._idle.pop()
+            if decoder.process.returncode is None:
+                return decoder
+            self._kill(decoder)
+        return None
 
     @contextlib.asynccontextmanager
     async def _decoder(self, fresh: bool) -> AsyncGenerator[_Decoder, None]:
@@ -123,9 +152,8 @@ class DecoderPool:
                 await self._turns.acquire()
                 with contextlib.ExitStack() as turn, contextlib.ExitStack() as unless_reused:
                     turn.callback(self._turns.release)
-                    self._idle = [each for each in self._idle if each.process.returncode is None]
-                    reuse = self._idle and not fresh
-                    decoder = self._idle.pop() if reuse else await _Decoder.start()
+                    idle = None if fresh else self._take_idle()
+                    decoder = idle or await _Decoder.start(self._take_buffer())
                     unless_reused.callback(self._kill, decoder)
                     await decoder.ready()
                     timer = asyncio.get_running_loop().call_later(TURN_SECONDS, turn.close)
@@ -145,28 +173,30 @@ class DecoderPool:
             self._requests -= 1
 
 
+class _Buffer(NamedTuple):
+    file: IO[bytes]
+    memory: mmap.mmap
+
+
 class _Decoder:
     """The worker's end of one process. `decoder_process.py` describes the protocol."""
 
-    def __init__(self, process: Any, buffer: mmap.mmap) -> None:
+    def __init__(self, process: Any, buffer: _Buffer) -> None:
         self.process = process
         self.used = False
         self.hit_limit = False
-        self._buffer = buffer
+        self.buffer = buffer
         self._holds_buffer = False
 
     @classmethod
-    async def start(cls) -> _Decoder:
-        # The buffer has no name, so nothing is left behind however the worker ends.
-        anonymous = os.memfd_create("reelmill") if hasattr(os, "memfd_create") else None
-        with os.fdopen(anonymous, "r+b") if anonymous else tempfile.TemporaryFile() as file:
-            file.truncate(BUFFER_BYTES)
-            process = await asyncio.create_subprocess_exec(
-                sys.executable, "-c", _MAIN, str(file.fileno()), str(os.getpid()), *sys.path,
-                stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE,
-                pass_fds=[file.fileno()], env=os.environ | _ENVIRONMENT,
-            )  # fmt: skip
-            return cls(process, mmap.mmap(file.fileno(), 0))
+    async def start(cls, buffer: _Buffer) -> _Decoder:
+        descriptor = buffer.file.fileno()
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-c", _MAIN, str(descriptor), str(os.getpid()), *sys.path,
+            stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE,
+            pass_fds=[descriptor], env=os.environ | _ENVIRONMENT,
+        )  # fmt: skip
+        return cls(process, buffer)
 
     async def ready(self) -> None:
         if not self.used and not await self.process.stdout.read(1):
@@ -177,11 +207,11 @@ class _Decoder:
         encoded = codec.encode(request)
         self.process.stdin.write(LENGTH.pack(len(encoded)) + encoded)
 
-    async def receive(self, stall_seconds: float, copy: bool) -> Any:
+    async def receive(self, stall_seconds: float) -> Any:
         self.release_buffer()
-        reply = read_reply(self._buffer, await self._frame_count(stall_seconds), copy)
+        reply = read_reply(self.buffer.memory, await self._frame_count(stall_seconds))
         self._holds_buffer = True
-        if copy:
+        if not isinstance(reply, SoundChunk):
             self.release_buffer()
         self.hit_limit = isinstance(reply, DecodeFailure) and reply.hit_process_limit
         return reply

@@ -1,23 +1,47 @@
 """A reply in the memory that a decoder process shares with the worker.
 
-The buffer holds the codec's frames, each after its length and on a 64-byte boundary.
+The buffer holds the codec's frames, each after its length and on a 64-byte boundary. Decoded sound
+is not copied into a frame: the decoder writes it straight into the buffer, after `SOUND_OFFSET`.
 """
 
 from __future__ import annotations
 
 import mmap
 import struct
+from dataclasses import dataclass, replace
 from typing import Any
 
-from reelmill import codec
+import numpy as np
 
-BUFFER_BYTES = 16 << 20
+from reelmill import codec
+from reelmill.worker.media.messages import SoundChunk
+
+BUFFER_BYTES = 24 << 20
+SOUND_OFFSET = 4096
 LENGTH = struct.Struct("<I")
 ALIGNMENT = 64
 
 
+@dataclass(frozen=True)
+class SharedSound:
+    """Where float32 samples lie in a buffer, one channel after another."""
+
+    channels: int
+    length: int
+    stride: int  # samples from one channel to the next
+    buffer: mmap.mmap | None = None  # filled in on the worker's side
+
+
+def sound_area(buffer: mmap.mmap) -> np.ndarray:
+    return np.frombuffer(buffer, np.float32, offset=SOUND_OFFSET)
+
+
 def write_reply(buffer: mmap.mmap, reply: Any) -> int:
-    """Gives the number of frames."""
+    """Gives the number of frames. A `SoundChunk`'s samples must lie in `sound_area` already."""
+    if isinstance(reply, SoundChunk):
+        channels, length = reply.samples.shape
+        stride = reply.samples.strides[0] // reply.samples.itemsize
+        reply = replace(reply, samples=(channels, length, stride))
     frames = codec.encode_frames(reply)
     start = ALIGNMENT
     for frame in (memoryview(each) for each in frames):
@@ -27,16 +51,19 @@ def write_reply(buffer: mmap.mmap, reply: Any) -> int:
     return len(frames)
 
 
-def read_reply(buffer: mmap.mmap, frame_count: int, copy: bool) -> Any:
-    """Without `copy`, its arrays are views that the decoder's next reply overwrites."""
-    frames: list[Any] = []
+def read_reply(buffer: mmap.mmap, frame_count: int) -> Any:
+    """A `SoundChunk` has a `SharedSound` for its samples. Any other reply owns its memory."""
+    frames = []
     start = ALIGNMENT
     for _ in range(frame_count):
         (length,) = LENGTH.unpack_from(buffer, start - LENGTH.size)
-        frame = memoryview(buffer)[start : start + length]
-        frames.append(bytearray(frame) if copy else frame)
+        frames.append(bytearray(memoryview(buffer)[start : start + length]))
         start = _next_start(start, length)
-    return codec.decode_frames(frames)
+    reply = codec.decode_frames(frames)
+    if isinstance(reply, SoundChunk):
+        channels, length, stride = reply.samples
+        return replace(reply, samples=SharedSound(channels, length, stride, buffer))
+    return reply
 
 
 def _next_start(start: int, length: int) -> int:

@@ -26,7 +26,6 @@ WARM_UP_PACKETS = 32  # decoded and dropped before a stripe, to restore the deco
 WARM_UP_SECONDS = 1.0  # the same before a job's `start`
 END_MARGIN = 0.25  # seconds decoded after a job's `end`, since timestamps may be off
 TIMESTAMP_JUMP = 0.05  # seconds by which a timestamp may stray before a new chunk begins
-CHUNK_VALUES = 5 << 19  # 10 MiB of float32, which fits the shared buffer
 
 # Their decoders forget the past within the warm-up.
 SHAREABLE_CODECS = {"mp3", "mp2", "aac", "ac3", "eac3", "opus", "vorbis", "flac", "alac"}
@@ -53,13 +52,13 @@ def useful_parts(media: Media) -> int:
     return max(int(seconds / SECONDS_PER_PART), 1)
 
 
-def read_chunks(media: Media) -> Iterator[SoundChunk]:
-    """The chunks of this request's stripes. The last of each stripe says so."""
+def read_chunks(media: Media, area: np.ndarray) -> Iterator[SoundChunk]:
+    """The chunks of this request's stripes, each in `area`, which the next one overwrites."""
     request = media.request
     stream = sound_track(media)
     media.refuse_overlong(stream)
     packets = _packets_in_span(media, stream)
-    builder = _ChunkBuilder(media, stream)
+    builder = _ChunkBuilder(media, stream, area)
     for stripe in itertools.count():
         packets_of_stripe = itertools.islice(packets, STRIPE_PACKETS)
         count = 0
@@ -69,7 +68,8 @@ def read_chunks(media: Media) -> Iterator[SoundChunk]:
                 yield from builder.add(media.decoded_batch(stream, batch))
             if count < STRIPE_PACKETS:
                 yield from builder.add(media.decoded_batch(stream, [(None, None)]))
-            yield builder.take(ends_stripe=True)
+            if count < STRIPE_PACKETS or request.parts > 1:  # alone, it needs no seams
+                yield builder.take(ends_stripe=True)
         else:
             last = collections.deque(enumerate(packets_of_stripe, 1), WARM_UP_PACKETS)
             count = last[-1][0] if last else 0
@@ -98,8 +98,9 @@ def _packets_in_span(media: Media, stream: Any) -> Iterator[tuple[float | None, 
 class _ChunkBuilder:
     """Gathers frames until their format changes, their timestamps jump, or the chunk is full."""
 
-    def __init__(self, media: Media, stream: Any) -> None:
+    def __init__(self, media: Media, stream: Any, area: np.ndarray) -> None:
         self._media = media
+        self._area = area
         self._tick = float(stream.time_base)
         self._layout: Any = None  # of every chunk
         if stream.codec_context and stream.codec_context.layout.nb_channels:
@@ -144,7 +145,7 @@ class _ChunkBuilder:
         """Whether they have one format, follow one another, and are small beside a chunk."""
         formats = set(map(_format_of, frames))
         rate, _, channels = next(iter(formats))
-        if len(formats) > 1 or sum(lengths) * max(channels, 8) > CHUNK_VALUES:
+        if len(formats) > 1 or sum(lengths) * max(channels, 8) > len(self._area):
             return False
         first = self._time_of(frames[0])
         last = self._time_of(frames[-1])
@@ -167,7 +168,17 @@ class _ChunkBuilder:
             usable = sample_format == "fltp" and channels == self._layout.nb_channels <= 2
             self._converter = None if usable else av.AudioResampler("flt", self._layout, rate)
         channels = self._layout.nb_channels
-        self._samples = np.empty((channels, max(CHUNK_VALUES // channels, length)), np.float32)
+        # No longer than needed, since the gaps between channels are uploaded too.
+        expected = (self._media.claimed or math.inf) * frame.sample_rate + 2 * length
+        if self._media.request.parts > 1:
+            expected = STRIPE_PACKETS * frame.samples
+        stride = int(min(len(self._area) // channels, max(expected, length, frame.sample_rate)))
+        if length > stride:
+            raise JobError(
+                "too_large",
+                f"A frame of the sound has {length} samples for each of {channels} channels.",
+            )
+        self._samples = self._area[: channels * stride].reshape(channels, stride)
         self._time = time
 
     def _append(self, frame: Any) -> None:

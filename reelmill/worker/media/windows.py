@@ -90,11 +90,12 @@ class WindowCutter:
         if not count or steps[:, PROBABILITY].max() < SURE:  # only the last window's margin
             return
         peak = float(steps[:, PEAK].max())
-        gain = 0.5 / peak if peak and not 0.1 <= peak <= 1.5 else 1.0  # to an ordinary level
+        if peak and not 0.1 <= peak <= 1.5:  # models expect an ordinary level
+            samples = samples * (0.5 / peak)
         times = steps[:, TIME].copy()
         progress = float(self._request.progress(times[-1], self._claimed))
-        loudness = steps[:, LOUDNESS] * gain
-        yield SpeechWindow(samples * gain, times, _voiced(steps), loudness, self._channel, progress)
+        loudness = steps[:, LOUDNESS].copy()
+        yield SpeechWindow(samples, times, _voiced(steps), loudness, self._channel, progress)
 
 
 def _count_around(flags: np.ndarray, reach: int) -> np.ndarray:

@@ -14,7 +14,9 @@ LIMITS = Limits(seconds=172800, pixels=2**27, streams=256)
 
 def read(what, path, limits=LIMITS, **options):
     """The messages, and the `End`."""
-    *messages, end = decoder_process.read(DecodeRequest(what, os.fsencode(path), limits, **options))
+    *messages, end = decoder_process.read(
+        DecodeRequest(what, os.fsencode(path), limits, **options), None, lambda: None
+    )
     return messages, end
 
 

@@ -1,7 +1,7 @@
 """The GPU front end against the CPU's. Without a GPU its kernels run in Triton's interpreter."""
 
 import asyncio
-import threading
+import contextlib
 
 import av
 import numpy as np
@@ -21,19 +21,9 @@ PROBABILITY_TOLERANCE = 5e-3
 
 
 @pytest.fixture(autouse=True)
-def interpreter(device, monkeypatch):
-    """Its time goes by the number of programs, and it serves one thread at a time."""
+def few_large_programs(device, monkeypatch):
+    """The interpreter's time goes by the number of programs."""
     if device.type == "cpu":
-        from triton.runtime.interpreter import GridExecutor
-
-        lock = threading.Lock()
-        launch = GridExecutor.__call__
-
-        def locked(*arguments, **named):
-            with lock:
-                return launch(*arguments, **named)
-
-        monkeypatch.setattr(GridExecutor, "__call__", locked)
         monkeypatch.setattr("reelmill.kernels.resample.BLOCK", 2**16)
 
 
@@ -64,9 +54,9 @@ def test_mixing_levels_and_probabilities_equal_the_cpus_across_jobs_and_excerpts
     jobs = [np.stack([talk, -0.8 * talk]), np.stack([quiet_after_silence] * 2)]
     analyser = VoiceAnalyser(device)
     tensors = [torch.from_numpy(job).to(device) for job in jobs]
-    first = analyser([Excerpt(each[:, :BLOCK], False, None) for each in tensors])
+    first = asyncio.run(analyser([Excerpt(each[:, :BLOCK], False, None) for each in tensors]))
     rest = [Excerpt(t[:, BLOCK:], False, a.state) for t, a in zip(tensors, first, strict=True)]
-    for job, *analyses in zip(jobs, first, analyser(rest), strict=True):
+    for job, *analyses in zip(jobs, first, asyncio.run(analyser(rest)), strict=True):
         detector = VoiceDetector()
         level = 0
         blocks = [mixed(job[:, at : at + BLOCK]) for at in range(0, job.shape[1], BLOCK)]
@@ -142,8 +132,9 @@ def test_a_file_decoded_by_several_processes_loses_and_doubles_no_sample(
 
     def decoded(parts):
         monkeypatch.setattr(ChunkReader, "_choose_parts", lambda *_: asyncio.sleep(0, parts))
-        *chunks, report = run(collect(ChunkReader(pool, device).read(Job.of(path))))
-        assert sum(chunk.ends_stripe for chunk in chunks) > 3
+        with contextlib.closing(ChunkReader(pool, device)) as reader:
+            *chunks, report = run(collect(reader.read(Job.of(path))))
+        assert parts == 1 or sum(chunk.ends_stripe for chunk in chunks) > 3
         return torch.cat([chunk.samples for chunk in chunks], 1), report
 
     alone, alone_report = decoded(1)

@@ -88,5 +88,5 @@ def test_a_limit_that_a_fresh_process_hits_is_the_files_fault(tmp_path, monkeypa
 def test_our_own_value_error_is_not_blamed_on_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr("reelmill.worker.media.cpu_front_end.mixed", lambda _: int("a bug"))
     path = bytes(write_sound(tmp_path / "a.wav", speech()))
-    (failure,) = decoder_process.replies(DecodeRequest("speech", path, LIMITS), lambda: None)
+    (failure,) = decoder_process.replies(DecodeRequest("speech", path, LIMITS), None, lambda: None)
     assert failure.code == "internal_error"

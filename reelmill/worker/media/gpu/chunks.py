@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import dataclasses
 import itertools
 from collections.abc import AsyncGenerator
 
-import numpy as np
 import torch
 
+from reelmill.worker.media.gpu.uploader import Uploader
 from reelmill.worker.media.messages import SoundChunk, StreamReport
 from reelmill.worker.media.pool import DecodeJob, DecoderPool
 from reelmill.worker.media.read_ahead import read_ahead
@@ -22,9 +21,7 @@ SMALLEST_SHARED_BYTES = 1 << 20  # a smaller file is decoded before a second pro
 class ChunkReader:
     def __init__(self, decoders: DecoderPool, device: torch.device) -> None:
         self._decoders = decoders
-        self._device = device
-        # A stream of its own, so that uploads overlap the models' kernels.
-        self._stream = torch.cuda.Stream() if device.type == "cuda" else None
+        self._uploader = Uploader(device)
 
     async def read(self, job: DecodeJob) -> AsyncGenerator[SoundChunk | StreamReport, None]:
         """The chunks in the order of the file, and then one report for all processes."""
@@ -47,6 +44,9 @@ class ChunkReader:
         damage = sorted(time for report in reports for time in report.damage)
         yield dataclasses.replace(reports[0], damage=damage[:1] + damage[1:][-1:])
 
+    def close(self) -> None:
+        self._uploader.close()
+
     async def _choose_parts(self, job: DecodeJob) -> int:
         """Only processes that would otherwise be idle share a file."""
         with contextlib.suppress(FileNotFoundError):  # the decoder reports it
@@ -62,18 +62,5 @@ class ChunkReader:
         async with contextlib.aclosing(replies):
             async for reply in replies:
                 if isinstance(reply, SoundChunk):
-                    samples = await asyncio.to_thread(self._upload, reply.samples)
-                    reply = dataclasses.replace(reply, samples=samples)
+                    reply = dataclasses.replace(reply, samples=self._uploader.upload(reply.samples))
                 yield reply
-
-    def _upload(self, channels: list[np.ndarray]) -> torch.Tensor:
-        staged = torch.empty(len(channels), len(channels[0]), pin_memory=self._stream is not None)
-        np.stack(channels, out=staged.numpy())
-        if self._stream is None:
-            return staged
-        with torch.cuda.stream(self._stream):
-            uploaded = staged.to(self._device, non_blocking=True)
-        compute = torch.cuda.default_stream()
-        compute.wait_stream(self._stream)
-        uploaded.record_stream(compute)
-        return uploaded

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import collections
 import contextlib
+import itertools
 from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple
 
 import torch
 
-from reelmill.worker.batcher import Batcher, BatchItem
+from reelmill.worker.batcher import AsyncBatcher
 from reelmill.worker.hardware import Hardware
 from reelmill.worker.media.gpu.chunks import ChunkReader
 from reelmill.worker.media.gpu.resampler import DeviceBackend
@@ -21,9 +22,11 @@ from reelmill.worker.media.read_ahead import read_ahead
 from reelmill.worker.media.timeline import BLOCK, BlockBuffer, Timeline
 from reelmill.worker.media.windows import WindowCutter
 
-EXCERPT_BLOCKS = 16  # 131 s; the detector's LSTM takes as long for one excerpt as for a batch
-BATCH_BLOCKS = 512  # of all channels
-BATCH_INTERVAL = 0.02  # seconds
+# Sizes are in blocks, summed over the channels.
+EXCERPT_BLOCKS = 32  # 262 s of one channel
+PASS_BLOCKS = 512  # bounds the working memory
+BATCH_BLOCKS = 1024  # between two waits for the device
+BATCH_INTERVAL = 0.03  # seconds; the detector's LSTM takes as long for one excerpt as for many
 EXTRA_JOBS = 8  # that are in the front end beyond those with a decoder
 
 
@@ -40,16 +43,11 @@ class GpuFrontEnd:
         self._backend = DeviceBackend(device)
         self._analyser = VoiceAnalyser(device)
         self._jobs = asyncio.Semaphore(hardware.decoders + EXTRA_JOBS)  # bounds the device's memory
-        self._batcher: Batcher[Excerpt, Analysis] = Batcher(
-            "front end",
-            self._analyse,
-            BATCH_BLOCKS,
-            lambda excerpt: excerpt.blocks * excerpt.samples.shape[0],
-            BATCH_INTERVAL,
+        self._batcher = AsyncBatcher(
+            "front end", self._analyse, BATCH_BLOCKS, _size, BATCH_INTERVAL
         )
-        # Compiles the kernels now, and not on the event loop during the first job.
-        silence = self._backend.resampler(8000, 2).push(self._backend.silence(2, 800))
-        self._analyser([Excerpt(silence, False, None)])
+        self._analyser.compile_kernels()
+        self._backend.resampler(8000, 2).push(self._backend.silence(2, 800))  # compiles too
 
     async def read(self, job: DecodeJob) -> AsyncGenerator[SpeechWindow | End, None]:
         """The same replies as a decoder process gives to a `speech` request."""
@@ -78,6 +76,7 @@ class GpuFrontEnd:
 
     async def close(self) -> None:
         await self._batcher.close()
+        self._chunks.close()
 
     async def _resampled(
         self, job: DecodeJob, request: DecodeRequest
@@ -93,7 +92,7 @@ class GpuFrontEnd:
                     pieces = timeline.add(reply)
                     claimed = reply.claimed
                 for piece in pieces:
-                    blocks = min(EXCERPT_BLOCKS, -(-2 * EXCERPT_BLOCKS // piece.shape[0]))
+                    blocks = -(-EXCERPT_BLOCKS // piece.shape[0])
                     for samples in buffer.add(piece, blocks * BLOCK):
                         yield _Sound(samples, claimed)
         for samples in buffer.finish():
@@ -101,10 +100,25 @@ class GpuFrontEnd:
         assert isinstance(reply, StreamReport)
         yield reply.end("sound", request.start, timeline.reached)
 
-    def _analyse(self, entries: list[BatchItem[Excerpt]]) -> None:
-        alike = collections.defaultdict(list)
-        for entry in entries:
-            alike[entry.item.samples.shape[0], entry.item.split].append(entry)
-        for group in alike.values():
-            for entry, analysis in zip(group, self._analyser([e.item for e in group]), strict=True):
-                entry.resolve(analysis)
+    async def _analyse(self, excerpts: list[Excerpt]) -> list[Analysis]:
+        passes = _passes(excerpts)
+        results = await asyncio.gather(
+            *(self._analyser([excerpts[n] for n in each]) for each in passes)
+        )
+        by_number = dict(zip(itertools.chain(*passes), itertools.chain(*results), strict=True))
+        return [by_number[number] for number in range(len(excerpts))]
+
+
+def _size(excerpt: Excerpt) -> int:
+    return excerpt.blocks * excerpt.samples.shape[0]
+
+
+def _passes(excerpts: list[Excerpt]) -> list[list[int]]:
+    """The excerpts' numbers, in groups that have the same channels and fit `PASS_BLOCKS`."""
+    totals: collections.Counter[tuple[int, bool]] = collections.Counter()
+    groups = collections.defaultdict(list)
+    for number, excerpt in enumerate(excerpts):
+        kind = excerpt.samples.shape[0], excerpt.split
+        groups[kind, totals[kind] // PASS_BLOCKS].append(number)
+        totals[kind] += _size(excerpt)
+    return list(groups.values())

@@ -15,7 +15,7 @@ from reelmill.worker.media.messages import STEP
 from reelmill.worker.media.silero import CONTEXT, WIDTH, Silero
 from reelmill.worker.media.timeline import BLOCK, BLOCK_STEPS
 from reelmill.worker.media.voice import SILENCE
-from reelmill.worker.transfer import to_device, to_host
+from reelmill.worker.transfer import to_device, to_host_async
 
 # What a channel carries from one excerpt to the next, as the columns of one array.
 _STATE = 2 * WIDTH, CONTEXT, 1  # the LSTM's state, the last samples, and the level
@@ -55,26 +55,34 @@ class VoiceAnalyser:
         self._lstm_recurrent = upload(silero.lstm_recurrent.astype(np.float16))
         self._head = upload(silero.head[0]), upload(silero.head[1])
 
-    def __call__(self, excerpts: Sequence[Excerpt]) -> list[Analysis]:
+    def compile_kernels(self) -> None:
+        """Now, and not on the event loop during the first job."""
+        silence = torch.zeros(1, 1, BLOCK, device=self._device)
+        self._measure(silence, np.array([0, 1]), np.zeros((1, 1, sum(_STATE)), np.float32))
+
+    async def __call__(self, excerpts: Sequence[Excerpt]) -> list[Analysis]:
         """All excerpts have the same number of channels, and the same `split`."""
-        blocks = _as_blocks(excerpts)
-        rows = blocks if excerpts[0].split else _mixed(blocks)
+        rows = _as_blocks(excerpts) if excerpts[0].split else _mixed(_as_blocks(excerpts))
         edges = np.cumsum([0, *(excerpt.blocks for excerpt in excerpts)])
         blank = np.zeros((len(rows), sum(_STATE)), np.float32)
         states = np.stack([blank if e.state is None else e.state for e in excerpts], 1)
-        measured, states = self._measure(rows, edges, states)
+        measured, new_states = self._measure(rows, edges, states)
+        both = await to_host_async(torch.cat([measured.flatten(), new_states.flatten()]))
+        steps, states = np.split(both.numpy().copy(), [measured.numel()])  # frees the pinned memory
+        steps = steps.reshape(len(rows), -1, 3)
+        states = states.reshape(new_states.shape)
         samples = rows.flatten(1)
         analyses = []
         for number, excerpt in enumerate(excerpts):
             first = int(edges[number]) * BLOCK
             end = first + excerpt.samples.shape[1]
-            steps = measured[:, first // STEP : -(-end // STEP)]
-            analyses.append(Analysis(samples[:, first:end], steps, states[:, number]))
+            own_steps = steps[:, first // STEP : -(-end // STEP)]
+            analyses.append(Analysis(samples[:, first:end], own_steps, states[:, number]))
         return analyses
 
     def _measure(
         self, rows: torch.Tensor, edges: np.ndarray, states: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         """`rows` is `[rows, blocks, BLOCK]`; excerpt n has blocks `edges[n]` to `edges[n + 1]`."""
         lstm, context, level = to_device(states, self._device).split(_STATE, -1)
         bounds = to_device(edges, self._device)
@@ -87,19 +95,14 @@ class VoiceAnalyser:
         scaled = steps * torch.where(silent, 0, 0.5 / levels)[..., None, None]
         before = scaled.flatten(1, 2)[..., -CONTEXT:].roll(1, 1).view(*steps.shape[:-1], CONTEXT)
         before[:, :, 0].index_copy_(1, bounds[:-1], context)
-        lstm = lstm.contiguous()
+        lstm = lstm.clone(memory_format=torch.contiguous_format)
         probabilities = self._silero(torch.cat([before, scaled], -1), lstm, edges, silent)
 
         last = bounds[1:] - 1
         context = scaled[:, :, -1, -CONTEXT:].index_select(1, last)
         level = levels.index_select(0, last)[None, :, None].expand(len(rows), -1, -1)
         measured = torch.stack([probabilities, steps.std(-1, correction=0), peaks], -1)
-        both = torch.cat([measured.flatten(), torch.cat([lstm, context, level], -1).flatten()])
-        on_host = to_host(both).numpy().copy()  # a copy, so that no job holds pinned memory
-        return (
-            on_host[: measured.numel()].reshape(len(rows), -1, 3),
-            on_host[measured.numel() :].reshape(states.shape),
-        )
+        return measured, torch.cat([lstm, context, level], -1)
 
     def _silero(
         self, inputs: torch.Tensor, states: torch.Tensor, edges: np.ndarray, silent: torch.Tensor
@@ -147,12 +150,11 @@ def _mixed(blocks: torch.Tensor) -> torch.Tensor:
 
 def _levels(peaks: torch.Tensor, carried: torch.Tensor, edges: np.ndarray) -> torch.Tensor:
     """Each block's level: its own peak, or half of the level before it in the same job."""
-    block = np.arange(edges[-1])
+    block = np.arange(edges[-1])[:, None]
+    age = np.arange(np.diff(edges).max() + 1)  # in blocks
     excerpt = np.searchsorted(edges, block, "right") - 1
-    # The sources of a level: every block, and each excerpt's level from before its first block.
-    source_block = np.concatenate([block, edges[:-1] - 1])
-    source_excerpt = np.concatenate([excerpt, np.arange(len(edges) - 1)])
-    age = (block[:, None] - source_block).astype(np.float32)
-    counts = (age >= 0) & (excerpt[:, None] == source_excerpt)
-    decay = np.exp2(-age, where=counts, out=np.zeros_like(age))
-    return (to_device(decay, peaks.device) * torch.cat([peaks, carried])).amax(1)
+    is_carried = block - age < edges[excerpt]
+    sources = np.where(is_carried, len(peaks) + excerpt, block - age)
+    ages = np.where(is_carried, block - edges[excerpt] + 1, age)
+    decay = to_device(np.exp2(-ages, dtype=np.float32), peaks.device)
+    return (torch.cat([peaks, carried])[to_device(sources, peaks.device)] * decay).amax(1)

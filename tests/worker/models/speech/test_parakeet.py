@@ -1,5 +1,6 @@
 """Our packed Parakeet against transformers' own, and what the adapter makes of its tokens."""
 
+import asyncio
 import contextlib
 import json
 
@@ -47,7 +48,7 @@ def test_packed_windows_give_the_rows_tokens_and_times_of_each_alone(device, tmp
     reference = TransformersParakeet(checkpoint, CPU, torch.float32)
     with torch.inference_mode():
         given = [torch.from_numpy(clip).to(device) for clip in clips] if biases else clips
-        tokens = ours(given)
+        tokens = asyncio.run(ours(given))
         rows = ours.encoded[: sum(row_count(len(clip)) for clip in clips)].cpu()
         alone = []
         for clip in clips:
@@ -74,7 +75,7 @@ def test_a_model_that_never_moves_on_is_made_to(device, tmp_path):
     checkpoint = Checkpoint.find(str(tmp_path), Settings())
     ours = PackedParakeet(checkpoint, checkpoint.config(), device, torch.float32, 1, (64,))
     with torch.inference_mode():
-        (tokens,) = ours([speech()[:2560]])
+        (tokens,) = asyncio.run(ours([speech()[:2560]]))
     assert tokens[:, 1].tolist() == [0] * 10 + [1] * 10
     assert len(TransformersParakeet(checkpoint, CPU, torch.float32)([speech()[:2560]])[0]) == 1
 
@@ -150,5 +151,5 @@ def test_real_weights_on_a_gpu_make_as_few_word_errors_as_transformers():
 
     with torch.inference_mode():
         expected = errors(reference(clips))
-        assert errors(ours(clips)) == pytest.approx(expected, abs=0.003)
+        assert errors(asyncio.run(ours(clips))) == pytest.approx(expected, abs=0.003)
     assert expected < 0.06

@@ -15,10 +15,10 @@ from reelmill.kernels.conformer import MAX_WINDOW_ROWS
 from reelmill.kernels.transducer import ROW_SHIFT, TOKEN_SHIFT, Cursor
 from reelmill.worker.models.layers.graphs import GraphPool
 from reelmill.worker.models.layers.weights import Weights
-from reelmill.worker.transfer import pinned, to_host
+from reelmill.worker.transfer import pinned, to_host_async
 
 STEPS_PER_GRAPH = 16
-USUAL_STEPS_PER_ROW = 0.45  # so many run before the first look at whether all windows are done
+USUAL_STEPS_PER_ROW = 0.5  # so many run before the first look at whether all windows are done
 
 
 class TransducerDecoder:
@@ -49,23 +49,28 @@ class TransducerDecoder:
         sizes = sorted({max(windows >> halvings, 1) for halvings in (0, 1, 2, 4)}, reverse=True)
         self._graphs = {size: pool.record(functools.partial(self._steps, size)) for size in sizes}
 
-    def __call__(self, rows: Sequence[int]) -> list[np.ndarray]:
+    async def __call__(self, rows: Sequence[int]) -> list[np.ndarray]:
         """For windows of these lengths, `[tokens, 3]`: id, first row, and duration in rows."""
+        count = len(rows)
         self._reset(rows)
-        run_steps = self._graphs[min(size for size in self._graphs if size >= len(rows))]
-        runs = int(max(rows) * USUAL_STEPS_PER_ROW) // STEPS_PER_GRAPH + 1
+        run_steps = self._graphs[min(size for size in self._graphs if size >= count)]
+        runs = 0
+        wanted = int(max(rows) * USUAL_STEPS_PER_ROW) // STEPS_PER_GRAPH + 1
         while True:
-            for _ in range(runs):
+            for _ in range(wanted - runs):
                 run_steps()
-            _, lengths, reached, emitted, *_ = to_host(self._cursor).numpy()
+            runs = wanted
+            written = self._output[:count, : runs * STEPS_PER_GRAPH]
+            state = await to_host_async(torch.cat([self._cursor[:, :count].T, written], 1))
+            cursor, output = np.split(state.numpy(), [len(Cursor._fields)], 1)
+            _, lengths, reached, emitted, *_ = cursor.T
             if (reached >= lengths).all():
                 break
-            runs = 2
-        output = to_host(self._output[: len(rows), : emitted.max()]).numpy()
+            wanted += 3
         row = (output & ((1 << TOKEN_SHIFT.value) - 1)) >> ROW_SHIFT.value
         duration = output & ((1 << ROW_SHIFT.value) - 1)
         tokens = np.stack([output >> TOKEN_SHIFT.value, row, duration], -1)
-        return [each[:count] for each, count in zip(tokens, emitted, strict=False)]
+        return [each[:count] for each, count in zip(tokens, emitted, strict=True)]
 
     def _reset(self, rows: Sequence[int]) -> None:
         table = np.zeros(self._cursor.shape, np.int32)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import asyncio
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from reelmill.tasks.errors import JobError
 from reelmill.tasks.spec import JobSpec, Sampling
-from reelmill.worker.batcher import Batcher, BatchItem
+from reelmill.worker.batcher import AsyncBatcher
 from reelmill.worker.engines.gpu_split import Footprint
 from reelmill.worker.media.messages import RATE, Samples
 from reelmill.worker.models.adapter import SpeechAdapter
@@ -20,7 +21,7 @@ from reelmill.worker.models.speech.parakeet.packing import ROW_SAMPLES
 from reelmill.worker.models.speech.parakeet.reference import TransformersParakeet
 
 GPU_BATCH = 256  # windows that share the decoder's steps
-GPU_BATCH_INTERVAL = 0.03  # seconds; the decoder takes as long for one window as for many
+GPU_BATCH_INTERVAL = 0.04  # seconds; the decoder takes as long for one window as for many
 ROW_SECONDS = ROW_SAMPLES / RATE
 SHORTEST_CLIP = 320  # samples; the features' variance needs two frames
 MULTILINGUAL_VOCABULARY = 8193  # version 3's; the others know English only
@@ -53,22 +54,19 @@ class Parakeet(SpeechAdapter):
     def start(self) -> None:
         device = torch.device(self.hardware.device)
         self._pieces = self._read_pieces()
-        self._recognize: Callable[[Sequence[Samples]], list[np.ndarray]]
+        self._batcher: AsyncBatcher[Samples, np.ndarray]
         if self.hardware.runs_kernels:
             from reelmill.worker.models.speech.parakeet.packed import PackedParakeet
 
-            self._recognize = PackedParakeet(
-                self.checkpoint, self.config, device, self.dtype, GPU_BATCH
-            )
-            self._batcher: Batcher[Samples, np.ndarray] = Batcher(
-                "parakeet", self._run, GPU_BATCH, interval=GPU_BATCH_INTERVAL
-            )
+            packed = PackedParakeet(self.checkpoint, self.config, device, self.dtype, GPU_BATCH)
+            self._batcher = AsyncBatcher("parakeet", packed, GPU_BATCH, interval=GPU_BATCH_INTERVAL)
             self.worth_checkpoints = False  # a window takes less time than storing its text
         else:
-            self._recognize = TransformersParakeet(self.checkpoint, device, self.dtype)
+            reference = TransformersParakeet(self.checkpoint, device, self.dtype)
             # On a CPU a batch is no quicker, and its padding is wasted work.
             limit = self.hardware.speech_batch if device.type == "cuda" else 1
-            self._batcher = Batcher("parakeet", self._run, limit)
+            run = functools.partial(asyncio.to_thread, reference)
+            self._batcher = AsyncBatcher("parakeet", run, limit)
 
     async def close(self) -> None:
         await self._batcher.close()
@@ -101,11 +99,6 @@ class Parakeet(SpeechAdapter):
                 tokens = (await self._batcher.submit(samples)).tolist()
         words = self._words(tokens, length / RATE)
         return Hypothesis(words, options.language, False, len(tokens), timed_words=True)
-
-    def _run(self, entries: list[BatchItem[Samples]]) -> None:
-        results = self._recognize([entry.item for entry in entries])
-        for entry, tokens in zip(entries, results, strict=True):
-            entry.resolve(tokens)
 
     def _read_pieces(self) -> list[str]:
         """Each token's text, with a leading space if it starts a word. Control tokens have none."""

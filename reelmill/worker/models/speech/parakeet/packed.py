@@ -23,7 +23,6 @@ PASS_SIZES = (*range(16384, 0, -2048), 1024, 512)  # rows of the encoder's graph
 
 
 class PackedParakeet:
-    @torch.inference_mode()
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -68,10 +67,10 @@ class PackedParakeet:
             for size, table in self._tables.items()
         }
 
-    def __call__(self, clips: Sequence[Samples]) -> list[np.ndarray]:
+    async def __call__(self, clips: Sequence[Samples]) -> list[np.ndarray]:
         """For each clip, `[tokens, 3]`: id, first row, and duration in rows."""
         self._encode(clips)
-        return self._decoder([packing.row_count(clip.shape[0]) for clip in clips])
+        return await self._decoder([packing.row_count(clip.shape[0]) for clip in clips])
 
     def _encode(self, clips: Sequence[Samples]) -> None:
         """The next pass is staged while one runs."""

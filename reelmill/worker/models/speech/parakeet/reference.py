@@ -22,6 +22,7 @@ class TransformersParakeet:
         self._model = model.to(device).eval()
         warnings.filterwarnings("ignore", "Using the model-agnostic default `max_length`")
 
+    @torch.inference_mode()
     def __call__(self, clips: Sequence[Samples]) -> list[np.ndarray]:
         """For each clip, `[tokens, 3]`: id, first row, and duration in rows."""
         model = self._model

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from transformers.activations import ACT2FN
 
-from reelmill.worker.batcher import Batcher, BatchItem
+from reelmill.worker.batcher import AsyncBatcher
 from reelmill.worker.engines.gpu_split import Footprint
 from reelmill.worker.media.messages import Samples
 from reelmill.worker.models.adapter import Adapter
@@ -14,7 +14,7 @@ from reelmill.worker.models.layers.log_mel import LogMel
 from reelmill.worker.models.layers.weights import Weights
 from reelmill.worker.models.speech.whisper.encoder import WhisperEncoder
 from reelmill.worker.models.speech.whisper.model import language_tokens
-from reelmill.worker.transfer import to_host
+from reelmill.worker.transfer import run_kernels, to_host_async
 
 GPU_BATCH = 256  # windows between two waits for the device
 GPU_BATCH_INTERVAL = 0.03  # seconds
@@ -28,7 +28,6 @@ class LanguageIdentifier(Adapter):
         weights = self.checkpoint.loaded_bytes(self.dtype.itemsize, "")
         return Footprint(self.name, weights, encoder_working_bytes=WORKING_BYTES)
 
-    @torch.inference_mode()
     def start(self) -> None:
         config = self.config
         tokens = language_tokens(self.checkpoint)
@@ -43,7 +42,7 @@ class LanguageIdentifier(Adapter):
         shape = self.hardware.speech_batch, config.num_mel_bins, 2 * config.max_source_positions
         self._graphs = BatchGraphs(self._probabilities, embeddings.new_zeros(shape))
         cuda = self.hardware.device == "cuda"
-        self._batcher: Batcher[Samples, tuple[str, float]] = Batcher(
+        self._batcher: AsyncBatcher[Samples, tuple[str, float]] = AsyncBatcher(
             "language",
             self._run,
             GPU_BATCH if cuda else self.hardware.speech_batch,
@@ -57,14 +56,14 @@ class LanguageIdentifier(Adapter):
     async def close(self) -> None:
         await self._batcher.close()
 
-    def _run(self, entries: list[BatchItem[Samples]]) -> None:
-        clips = [entry.item for entry in entries]
-        parts = [
-            self._graphs(self._features(clips[batch])).clone()
-            for batch in self._graphs.batches(len(clips))
-        ]
-        for entry, row in zip(entries, to_host(torch.cat(parts)).numpy(), strict=True):
-            entry.resolve((self._codes[row.argmax()], float(row.max())))
+    async def _run(self, clips: list[Samples]) -> list[tuple[str, float]]:
+        probabilities = await run_kernels(self.hardware.device, self._run_graphs, clips)
+        rows = (await to_host_async(probabilities)).numpy()
+        return [(self._codes[row.argmax()], float(row.max())) for row in rows]
+
+    def _run_graphs(self, clips: list[Samples]) -> torch.Tensor:
+        batches = self._graphs.batches(len(clips))
+        return torch.cat([self._graphs(self._features(clips[each])).clone() for each in batches])
 
     def _probabilities(self, features: torch.Tensor) -> torch.Tensor:
         """`[clips, languages]`."""

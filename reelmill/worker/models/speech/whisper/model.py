@@ -13,7 +13,7 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 from reelmill.tasks.errors import JobError
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import JobSpec, Sampling
-from reelmill.worker.batcher import Batcher, BatchItem
+from reelmill.worker.batcher import AsyncBatcher
 from reelmill.worker.engines.gpu_split import Footprint
 from reelmill.worker.engines.protocol import Generator, Prompt, Request
 from reelmill.worker.engines.timestamp_rules import TimestampRules
@@ -31,10 +31,10 @@ from reelmill.worker.models.protocol import (
     token_budget,
 )
 from reelmill.worker.models.speech.whisper.encoder import graphed_encoder
-from reelmill.worker.transfer import to_host, to_numpy
+from reelmill.worker.transfer import run_kernels, to_host_async, to_numpy
 
 STAMP_SECONDS = 0.02
-FEATURE_BATCH_INTERVAL = 0.02  # seconds; each batch takes the GPU from the engine for a moment
+FEATURE_BATCH_INTERVAL = 0.05  # seconds; each batch takes the GPU from the engine for a moment
 
 
 def language_tokens(checkpoint: Checkpoint) -> dict[str, int]:
@@ -88,7 +88,7 @@ class Whisper(SpeechAdapter):
         """The other engines compute the features themselves."""
         if self._in_vllm:
             self._log_mel = LogMel(self.config.num_mel_bins, self.hardware.device)
-            self._features: Batcher[Samples, torch.Tensor] = Batcher(
+            self._features = AsyncBatcher(
                 "features",
                 self._compute_features,
                 self.hardware.speech_batch,
@@ -157,10 +157,9 @@ class Whisper(SpeechAdapter):
             return Prompt(ids, features=await self._features.submit(samples))
         return Prompt(ids, audio=await asyncio.to_thread(to_numpy, samples))
 
-    def _compute_features(self, entries: list[BatchItem[Samples]]) -> None:
-        features = self._log_mel([entry.item for entry in entries]).to(self.dtype)
-        for entry, clip_features in zip(entries, to_host(features), strict=True):
-            entry.resolve(clip_features.clone())  # a view would hold the batch's pinned memory
+    async def _compute_features(self, clips: list[Samples]) -> list[torch.Tensor]:
+        features = await run_kernels(self.hardware.device, self._log_mel, clips)
+        return list(await to_host_async(features.to(self.dtype)))
 
     def _context(self, instruction: str | None, hints: tuple[str, ...]) -> list[int]:
         """Whisper takes no instruction, but it does take text that came before."""
