@@ -12,11 +12,11 @@ LONG_PAUSE_SECONDS = 0.8
 
 def pauses(voiced: np.ndarray) -> list[tuple[int, int]]:
     """The first step and the end of each pause that has speech on both sides."""
-    edges = np.diff(voiced.astype(np.int8))
-    stops = np.flatnonzero(edges < 0) + 1
-    starts = np.flatnonzero(edges > 0) + 1
-    starts = starts[starts > stops[0]] if len(stops) else starts[:0]
-    pairs = zip(stops.tolist(), starts.tolist(), strict=False)
+    if not len(voiced):
+        return []
+    changes = ((voiced[1:] != voiced[:-1]).nonzero()[0] + 1).tolist()
+    changes = changes if voiced[0] else changes[1:]  # so that the first is a stop
+    pairs = zip(changes[::2], changes[1::2], strict=False)
     return [(stop, start) for stop, start in pairs if start - stop >= SHORTEST_PAUSE]
 
 

@@ -66,10 +66,11 @@ class WindowCutter:
         probabilities = np.concatenate([self._before, self._undecided[:, PROBABILITY]])
         speech = _count_around(probabilities >= SURE, SURE_STEPS // 2) == SURE_STEPS
         keep = _count_around(speech, MARGIN)[len(self._before) :][:count] > 0
-        runs = np.flatnonzero(np.diff(keep, prepend=False, append=False)).reshape(-1, 2) * STEP
+        bounded = np.concatenate([[False], keep, [False]])
+        runs = (bounded[1:] != bounded[:-1]).nonzero()[0].reshape(-1, 2) * STEP
         pieces = [self._undecided_samples[start:stop] for start, stop in runs.tolist()]
         self._kept_samples = self._backend.join([self._kept_samples, *pieces])
-        self._kept = np.concatenate([self._kept, self._undecided[:count][keep]])
+        self._kept = np.concatenate([self._kept, self._undecided[:count].compress(keep, 0)])
         self._before = probabilities[: len(self._before) + count][-MARGIN - SURE_STEPS :]
         self._undecided = self._undecided[count:]
         self._undecided_samples = self._undecided_samples[count * STEP :]
@@ -108,8 +109,10 @@ def _count_around(flags: np.ndarray, reach: int) -> np.ndarray:
 def _voiced(steps: np.ndarray) -> np.ndarray:
     """The detector holds on through short pauses, so a near-silent step counts as one too."""
     likely = steps[:, PROBABILITY] >= LIKELY
-    speech_loudness = np.sort(steps[likely, LOUDNESS])
+    speech_loudness = steps[:, LOUDNESS][likely]
     if not len(speech_loudness):
         return likely
-    median = speech_loudness[len(speech_loudness) // 2]
+    middle = len(speech_loudness) // 2
+    speech_loudness.partition(middle)
+    median = speech_loudness[middle]
     return np.asarray(likely & (steps[:, LOUDNESS] >= 2 * QUIET * median))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -19,6 +20,7 @@ from reelmill.worker.pipelines.transcribe.segments import (
 )
 
 SHORTEST_PAUSE = 0.2  # seconds between words
+EDGE = np.array([[-1e-6], [1e-6]])  # at a step's edge, a start looks ahead and an end back
 
 
 def segments_of_words(words: Sequence[Phrase], window: SpeechWindow) -> list[Segment]:
@@ -26,24 +28,23 @@ def segments_of_words(words: Sequence[Phrase], window: SpeechWindow) -> list[Seg
     if not words:
         return []
     starts, ends, texts = zip(*words, strict=True)
-    begins = _in_recording(window, np.array(starts))
-    stops = _in_recording(window, np.array(ends) - 1e-4) + 1e-4  # an end belongs to the step before
-    stops = np.maximum(np.minimum(stops, np.append(begins[1:], np.inf)), begins)
-    cuts = {0, len(words)}
-    cuts.update((np.flatnonzero(begins[1:] - stops[:-1] >= UNCOVERED_SECONDS - 0.1) + 1).tolist())
-    cuts.update(
-        number
-        for number, text in enumerate(texts, 1)
-        if not text[-1].isalpha() and SENTENCE_END.search(text)
-    )
+    times = _in_recording(window, np.array([starts, ends]) - EDGE) + EDGE
+    begins, stops = times.tolist()
+    cuts = [0]
+    for number in range(1, len(words)):
+        text = texts[number - 1]
+        ends_sentence = not text[-1].isalpha() and SENTENCE_END.search(text)
+        if ends_sentence or begins[number] - stops[number - 1] >= UNCOVERED_SECONDS - 0.1:
+            cuts.append(number)
+    begins.append(math.inf)
     return [
         Segment(
-            round(float(begins[first]), 3),
-            round(float(stops[end - 1]), 3),
+            round(begins[first], 3),
+            round(max(min(stops[end - 1], begins[end]), begins[first]), 3),
             "".join(texts[first:end]).strip(),
             window.channel,
         )
-        for sentence in itertools.pairwise(sorted(cuts))
+        for sentence in itertools.pairwise([*cuts, len(words)])
         for first, end in _split_if_long(*sentence, begins, stops, texts)
     ]
 
@@ -54,17 +55,25 @@ def _in_recording(window: SpeechWindow, seconds: np.ndarray) -> np.ndarray:
 
 
 def _split_if_long(
-    first: int, end: int, begins: np.ndarray, stops: np.ndarray, texts: Sequence[str]
+    first: int, end: int, begins: list[float], stops: list[float], texts: Sequence[str]
 ) -> Iterator[tuple[int, int]]:
     """Cuts the words from `first` to `end` at a long pause or a comma, near the middle."""
     seconds = stops[end - 1] - begins[first]
     if seconds > LONG_SECONDS and end - first > 1:
-        gaps = begins[first + 1 : end] - stops[first : end - 1]
-        clauses = np.array([bool(CLAUSE_END.search(text[-3:])) for text in texts[first : end - 1]])
-        off_centre = np.abs(begins[first + 1 : end] - begins[first] - seconds / 2) / seconds
-        best = int((gaps + 0.5 * clauses - 1.5 * off_centre).argmax())
-        if gaps[best] >= SHORTEST_PAUSE or clauses[best] or seconds > LONGEST_SECONDS:
-            yield from _split_if_long(first, first + best + 1, begins, stops, texts)
-            yield from _split_if_long(first + best + 1, end, begins, stops, texts)
+        middle = begins[first] + seconds / 2
+
+        def pause(cut: int) -> float:
+            """Its seconds, with a clause's end counting as half a second more."""
+            text = texts[cut - 1]
+            ends_clause = not text[-1].isalpha() and CLAUSE_END.search(text)
+            return begins[cut] - stops[cut - 1] + (0.5 if ends_clause else 0)
+
+        cut = max(
+            range(first + 1, end),
+            key=lambda at: pause(at) - 1.5 * abs(begins[at] - middle) / seconds,
+        )
+        if pause(cut) >= SHORTEST_PAUSE or seconds > LONGEST_SECONDS:
+            yield from _split_if_long(first, cut, begins, stops, texts)
+            yield from _split_if_long(cut, end, begins, stops, texts)
             return
     yield first, end

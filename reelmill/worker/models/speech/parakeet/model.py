@@ -111,22 +111,24 @@ class Parakeet(SpeechAdapter):
 
     def _words(self, tokens: list[list[int]], seconds: float) -> list[Phrase]:
         """Punctuation often comes late, in the pause after its word, so it adds no time."""
-        words: list[list[Any]] = []
+        pieces = self._pieces
+        words = []
+        text = ""
+        start = end = 0  # rows
         for token, row, duration in tokens:
-            if not (piece := self._pieces[token]):
-                continue
-            end = row + (duration or 1)
-            if not words or (piece[0] == " " and words[-1][2] != " "):
-                words.append([row, end, piece])
-            else:
-                words[-1][2] += piece
-                if piece[-1].isalnum():
-                    words[-1][1] = end
-        return [
-            Phrase(start * ROW_SECONDS, min(end * ROW_SECONDS, seconds), text)
-            for start, end, text in words
-            if text != " "
-        ]
+            piece = pieces[token]
+            if text and text != " " and piece.startswith(" "):
+                words.append(Phrase(start * ROW_SECONDS, end * ROW_SECONDS, text))
+                text = ""
+            if not text:
+                start = row
+            if not text or piece[-1:].isalnum():
+                end = row + (duration or 1)
+            text += piece
+        if text.strip():
+            words.append(Phrase(start * ROW_SECONDS, end * ROW_SECONDS, text))
+        # The last few durations may reach past the clip.
+        return [word if word.end <= seconds else word._replace(end=seconds) for word in words]
 
 
 def _unsupported_option(spec: JobSpec) -> str | None:
