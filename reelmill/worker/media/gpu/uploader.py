@@ -30,7 +30,7 @@ class Uploader:
         if self._stream is None:
             uploaded = values.clone()
         else:
-            with self._stream:
+            with torch.cuda.stream(self._stream):
                 uploaded = values.to(self._device)
             uploaded.record_stream(torch.cuda.default_stream())
         return uploaded.as_strided((sound.channels, sound.length), (sound.stride, 1))
