@@ -40,13 +40,16 @@ PENALTIES = {"repetition_penalty": 1.1, "frequency_penalty": 0.1, "no_repeat_ngr
 
 
 def clips_of(seconds):
-    sound, length = some_speech(), int(seconds * RATE)
+    sound = some_speech()
+    length = int(seconds * RATE)
     starts = np.linspace(0, len(sound) - length, IN_FLIGHT).astype(int)
     return [sound[start : start + length] for start in starts]
 
 
 async def in_process(transcribe, clips):
-    supply, done, stopping = itertools.cycle(clips), 0, False
+    supply = itertools.cycle(clips)
+    done = 0
+    stopping = False
 
     async def lane():
         nonlocal done
@@ -58,7 +61,8 @@ async def in_process(transcribe, clips):
     async with asyncio.TaskGroup() as group:
         for _ in range(IN_FLIGHT):
             group.create_task(lane())
-        figures, stopping = await rate_of(lambda: done), True
+        figures = await rate_of(lambda: done)
+        stopping = True
     return figures
 
 
@@ -95,7 +99,8 @@ def peer_call(peer, model, tokens):
     from vllm import SamplingParams
     from vllm.sampling_params import RequestOutputKind
 
-    ids, names = model.prompt(torch.zeros(1, 1), model.instruction(None, ())).ids, itertools.count()
+    ids = model.prompt(torch.zeros(1, 1), model.instruction(None, ())).ids
+    names = itertools.count()
     params = SamplingParams(
         max_tokens=tokens, detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY
     )
@@ -126,7 +131,8 @@ def floor(model, seconds, tokens):
         (embeds,) = model.encoder(silence)
         if hasattr(model.encoder, "tower"):  # the counter cannot see into a CUDA graph
             model.encoder.tower(model.encoder.features(silence).to(model.dtype))
-    size, rows = model.footprint(), len(embeds)
+    size = model.footprint()
+    rows = len(embeds)
     work = counter.get_total_flops() + rows * size.engine_bytes
     traffic = tokens * (
         size.engine_bytes / IN_FLIGHT + (rows + tokens / 2) * size.window_bytes / model.window
@@ -136,7 +142,8 @@ def floor(model, seconds, tokens):
 
 async def main(family, queue, folder, stack):
     os.environ.update(LOOPBACK_ONLY, VLLM_WORKER_MULTIPROC_METHOD="spawn")
-    (shape, write_checkpoint), default_threads = FAMILIES[family], torch.get_num_threads()
+    (shape, write_checkpoint) = FAMILIES[family]
+    default_threads = torch.get_num_threads()
     checkpoint = write_checkpoint(folder / "model", full=True)
     changes = {"speech_model": str(checkpoint), "tasks": "transcribe", "gpu_share": SHARE}
     peer_cache = int((SHARE - 0.1) * torch.cuda.mem_get_info()[1])
@@ -151,7 +158,9 @@ async def main(family, queue, folder, stack):
         worker.await_ready()
 
     gc.freeze()  # as a worker does, and vLLM's server
-    rows, our_interval, our_threads = [], sys.getswitchinterval(), torch.get_num_threads()
+    rows = []
+    our_interval = sys.getswitchinterval()
+    our_threads = torch.get_num_threads()
     for seconds, tokens in CASES:
         clips = clips_of(seconds)
         sys.setswitchinterval(our_interval)
@@ -171,7 +180,8 @@ async def main(family, queue, folder, stack):
                 client, clips, tokens, best, folder
             )
         print(seconds, sides, flush=True)
-        length, native = f"{seconds:.0f} s", sides["vLLM, native"][0]
+        length = f"{seconds:.0f} s"
+        native = sides["vLLM, native"][0]
         for name, (rate, busy) in sides.items():
             rows.append([length, name, rate * seconds, rate / native, rate / best, busy])
     rows += [[f"{s:.0f} s", "the card's limit", floor(ours, s, n), "", "", ""] for s, n in CASES]

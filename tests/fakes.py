@@ -37,13 +37,15 @@ orders = contextvars.ContextVar("orders", default=None)
 
 
 class FakeSpeech:
-    name, revision = "fake", os.environ.get("REELMILL_TEST_REVISION", "fake")
+    name = "fake"
+    revision = os.environ.get("REELMILL_TEST_REVISION", "fake")
     gives_embeds = dead = False
     has_language_model = worth_checkpoints = True
     artifacts = frozenset({"raw"})
 
     def __init__(self, journal=None):
-        self.engine, self.journal = self, journal
+        self.engine = self
+        self.journal = journal
 
     def check(self, spec):
         return spec.language or "en"
@@ -82,7 +84,8 @@ class FakeSpeech:
 
 
 def fake_loader(decoding=True, journal=None):
-    speech, really_run = FakeSpeech(journal), Transcriber.run
+    speech = FakeSpeech(journal)
+    really_run = Transcriber.run
 
     async def run(transcriber, attempt):
         orders.set(dict(attempt.spec.metadata.get("fake", {})))
@@ -91,9 +94,11 @@ def fake_loader(decoding=True, journal=None):
         if decoding:
             return await really_run(transcriber, attempt)
         await speech.work()
-        attempt.result.text, attempt.result.duration = attempt.content, 1.0
+        attempt.result.text = attempt.content
+        attempt.result.duration = 1.0
         attempt.result.segments = [Segment(0, 1, attempt.content)]
-        attempt.result.language, attempt.result.finish_reason = "en", "stop"
+        attempt.result.language = "en"
+        attempt.result.finish_reason = "stop"
         return None
 
     async def load(settings, tasks):

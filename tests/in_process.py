@@ -48,7 +48,8 @@ def engine_kind(engine):
 
 @contextlib.contextmanager
 def loaded(name, role, engine, cache, **vllm_args):
-    kind, device = engine_kind(engine), engine.partition("-")[2]
+    kind = engine_kind(engine)
+    device = engine.partition("-")[2]
     settings = Settings(
         home=str(cache),
         engine=kind,

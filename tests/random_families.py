@@ -76,7 +76,8 @@ def in_its_makers_layout(folder):
         weights[moves[old] + key.removeprefix(old)] = weight.clone()
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     config = json.loads((folder / "config.json").read_text())
-    text, audio = config["text_config"], config["audio_config"]
+    text = config["text_config"]
+    audio = config["audio_config"]
     text["rope_theta"] = text.pop("rope_parameters")["rope_theta"]
     text["rope_scaling"] = {"mrope_section": [12, 10, 10], "interleaved": True, "type": "default"}
     audio["model_type"] = "qwen3_asr_audio_encoder"
@@ -130,14 +131,15 @@ def qwen_vl(folder, version):
     text |= {"eos_token_id": ids["<|im_end|>"], "rope_parameters": rope}
     vision = {"depth": 2, "num_heads": 1, "hidden_size": 64, "initializer_range": 0.1}
     wide = {"intermediate_size": 128, "out_hidden_size": 128}
-    system, patch, name = (
-        "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n",
-        14,
-        "Qwen2VL",
-    )
+    system = "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n"
+    patch = 14
+    name = "Qwen2VL"
     videos = transformers.Qwen2VLVideoProcessor
     if version == 3:
-        system, patch, name, videos = "", 16, "Qwen3VL", transformers.Qwen3VLVideoProcessor
+        system = ""
+        patch = 16
+        name = "Qwen3VL"
+        videos = transformers.Qwen3VLVideoProcessor
         text |= {"head_dim": 64, "rope_parameters": rope | {"mrope_interleaved": True}}
         vision |= wide | {"deepstack_visual_indexes": [0], "num_position_embeddings": 64}
     elif version == 2.5:

@@ -53,10 +53,8 @@ def sound_packets(stream, pieces):
     for start, samples in pieces:
         rows = np.ascontiguousarray(np.atleast_2d(samples).T, np.float32).reshape(1, -1)
         frame = av.AudioFrame.from_ndarray(rows, "flt", stream.layout.name)
-        frame.sample_rate, frame.time_base = (
-            stream.codec_context.sample_rate,
-            Fraction(1, stream.codec_context.sample_rate),
-        )
+        frame.sample_rate = stream.codec_context.sample_rate
+        frame.time_base = Fraction(1, stream.codec_context.sample_rate)
         frame.pts = round(start * stream.codec_context.sample_rate)
         yield from stream.encode(frame)
     yield from stream.encode(None)
@@ -88,7 +86,8 @@ def write_video(
                 stream.width, stream.height = frame.width, frame.height
                 if prepare:
                     prepare(stream)
-            frame.time_base, frame.pict_type = Fraction(1, 1000), 0
+            frame.time_base = Fraction(1, 1000)
+            frame.pict_type = 0
             frame.pts = round(1000 * (times[number] if times else number / fps))
             file.mux(stream.encode(frame))
         file.mux(stream.encode(None))
@@ -140,18 +139,17 @@ def still_scene(count, picture=None, grain=4):
 def join_videos(path, parts):
     """End to end without encoding. The parts have one size and one frame a second."""
     with av.open(str(path), "w") as output:
-        stream, seconds = None, 0
+        stream = None
+        seconds = 0
         for part in parts:
             with av.open(str(part)) as file:
                 stream = stream or output.add_stream_from_template(file.streams.video[0])
                 packets = [packet for packet in file.demux(video=0) if packet.size]
                 shift = round(seconds / packets[0].time_base)
                 for packet in packets:
-                    packet.pts, packet.dts, packet.stream = (
-                        packet.pts + shift,
-                        packet.dts + shift,
-                        stream,
-                    )
+                    packet.pts = packet.pts + shift
+                    packet.dts = packet.dts + shift
+                    packet.stream = stream
                     output.mux(packet)
                 seconds += len(packets)
     return path

@@ -30,7 +30,9 @@ class Server:
     """Can be killed and started again on the same port and data."""
 
     def __init__(self, command, port):
-        self.command, self.port, self.process = command, port, None
+        self.command = command
+        self.port = port
+        self.process = None
 
     def start(self):
         quiet = subprocess.DEVNULL

@@ -19,8 +19,10 @@ class Worker:
     command = ("reelmill", "worker")
 
     def __init__(self, settings, *, command=None, environment=None, startup_seconds=600):
-        self.settings, self.command = settings, command or self.command
-        self.environment, self.startup_seconds = environment or {}, startup_seconds
+        self.settings = settings
+        self.command = command or self.command
+        self.environment = environment or {}
+        self.startup_seconds = startup_seconds
         settings.home_folder.mkdir(parents=True, exist_ok=True)
         self.folder = Path(tempfile.mkdtemp(dir=settings.home_folder, prefix="worker-"))
 

@@ -8,7 +8,8 @@ from reelmill.tasks.settings import Settings
 from tests.needs import need_model, need_module
 from tests.workers import Worker
 
-SPEECH, VISION = "openai/whisper-base", "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+SPEECH = "openai/whisper-base"
+VISION = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 
 
 def serve(engine, command, redis_server, tmp_path_factory):

@@ -34,11 +34,10 @@ def test_unpruned_our_prompt_and_tokens_are_those_of_transformers(tmp_path):
     from transformers.models.smolvlm import processing_smolvlm as theirs
 
     processor = object.__new__(theirs.SmolVLMProcessor)
-    processor.image_seq_len, processor.image_token = 64, "<image>"
-    processor.fake_image_token, processor.global_image_token = (
-        "<fake_token_around_image>",
-        "<global-img>",
-    )
+    processor.image_seq_len = 64
+    processor.image_token = "<image>"
+    processor.fake_image_token = "<fake_token_around_image>"
+    processor.global_image_token = "<global-img>"
     facts = VideoMetadata(total_num_frames=60, fps=5, duration=12, frames_indices=[0, 30])
     video = processor.replace_video_token({"pixel_values": pixels, "video_metadata": [facts]}, 0)
     turn = [{"role": "user", "content": [{"type": "video"}, {"type": "text", "text": question}]}]

@@ -20,7 +20,8 @@ def record(**facts):
 class AuditedProcessor(BatchProcessor):
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.options, self.steps = {}, 0
+        self.options = {}
+        self.steps = 0
 
     def add_request(self, slot, params):
         self.options[slot] = ProcessorOptions.of(params)
@@ -32,7 +33,8 @@ class AuditedProcessor(BatchProcessor):
             return super().apply(logits, ctx)
         before = logits.clone()
         super().apply(logits, ctx)
-        expected, positions = before.clone(), ctx.pos.tolist()
+        expected = before.clone()
+        positions = ctx.pos.tolist()
         for row, slot in enumerate(ctx.expanded_idx_mapping.tolist()):
             first = int(self.requests.prompt_len.np[slot])
             output = self.requests.all_token_ids.gpu[slot, first : positions[row] + 1].tolist()
@@ -56,7 +58,8 @@ def main():
     launch = kernel.prune
 
     def audited(embeds, keep):
-        pruned, scores = launch(embeds, keep), reference.score(embeds)
+        pruned = launch(embeds, keep)
+        scores = reference.score(embeds)
         in_order = scores[pruned.mask].min() >= scores[~pruned.mask].max() - 2e-6
         matches = (
             bool(in_order)

@@ -39,7 +39,8 @@ def _gpu(settings: Settings) -> Finding:
     import torch
 
     try:
-        name, (free, total) = torch.cuda.get_device_name(), torch.cuda.mem_get_info()
+        name = torch.cuda.get_device_name()
+        (free, total) = torch.cuda.mem_get_info()
     except RuntimeError as error:
         remedy = "See with nvidia-smi what holds the card, or pick one with CUDA_VISIBLE_DEVICES."
         return Finding("gpu", "fault", str(error).partition("\n")[0], remedy)

@@ -59,12 +59,14 @@ class BatchProcessor(LogitsProcessor):
     def apply(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
         from reelmill.kernels.penalties.kernel import History, Rows
 
-        requests, slots = self.requests, ctx.expanded_idx_mapping
+        requests = self.requests
+        slots = ctx.expanded_idx_mapping
         history = History(
             requests.all_token_ids.gpu, requests.prompt_len.gpu, requests.total_len.gpu
         )
         if self._rules:
-            tokens, lengths = history.tokens[slots], history.total_lengths[slots].long()[:, None]
+            tokens = history.tokens[slots]
+            lengths = history.total_lengths[slots].long()[:, None]
             tokens = tokens * (torch.arange(tokens.shape[1], device=tokens.device) < lengths)
             last, before = (tokens.gather(1, (lengths - n).clamp_min(0))[:, 0] for n in (1, 2))
             self._rules.apply(logits, last, before, tokens.amax(1))

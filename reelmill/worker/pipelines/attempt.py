@@ -21,8 +21,10 @@ class Attempt:
     content: str  # sha256:<hex> of the input, once fetched
 
     def __init__(self, record: JobRecord, store: Store) -> None:
-        self.record, self.store = record, store
-        self.id, self.spec = record.info.id, record.definition.spec
+        self.record = record
+        self.store = store
+        self.id = record.info.id
+        self.spec = record.definition.spec
         self.result = record.blank_result()
         self.progress = 0.0
         self._open: collections.Counter[str] = collections.Counter()

@@ -19,7 +19,8 @@ class WindowLimiter:
     """
 
     def __init__(self, count: int) -> None:
-        self._free, self._per_job = asyncio.Semaphore(count), max(count // 2, 1)
+        self._free = asyncio.Semaphore(count)
+        self._per_job = max(count // 2, 1)
 
     async def map(self, work: Callable[[T], Awaitable[R]], items: AsyncIterator[T]) -> list[R]:
         """The results in order. The first failure cancels the rest and is raised."""

@@ -55,7 +55,8 @@ def test_a_model_with_3_d_positions_never_takes_the_embeds_route(tmp_path):
 
 
 def test_remote_code_runs_only_when_the_operator_turns_it_on(tmp_path):
-    folder, ran = random_families.nemotron_vl(tmp_path / "model"), tmp_path / "ran"
+    folder = random_families.nemotron_vl(tmp_path / "model")
+    ran = tmp_path / "ran"
     with (folder / "configuration.py").open("a") as code:
         code.write(f"open({str(ran)!r}, 'w').close()\n")
     with pytest.raises(ModelError, match="REELMILL_TRUST_REMOTE_CODE=1"):
@@ -68,7 +69,8 @@ def test_remote_code_runs_only_when_the_operator_turns_it_on(tmp_path):
 
 
 def test_float16_is_corrected_for_a_model_that_overflows_in_it(tmp_path, caplog):
-    glm, qwen = random_models.glm_asr(tmp_path / "a"), random_families.qwen3_asr(tmp_path / "b")
+    glm = random_models.glm_asr(tmp_path / "a")
+    qwen = random_families.qwen3_asr(tmp_path / "b")
     assert adapter(qwen, "speech", cuda=True, dtype="float16").dtype == torch.float16
     assert "model.dtype_corrected" not in caplog.messages
     assert adapter(glm, "speech", cuda=True, vllm_args='{"dtype": "half"}').dtype == torch.bfloat16
@@ -81,7 +83,8 @@ def test_float16_is_corrected_for_a_model_that_overflows_in_it(tmp_path, caplog)
 def test_a_quantised_decoder_keeps_its_config_and_counts_at_its_stored_size(tmp_path):
     folder = random_families.qwen3_asr(tmp_path / "model")
     whole = adapter(folder, "speech").footprint().engine_bytes
-    weights, name = load_file(folder / "model.safetensors"), "language_model.layers.0.mlp.up_proj"
+    weights = load_file(folder / "model.safetensors")
+    name = "language_model.layers.0.mlp.up_proj"
     small = weights[f"model.{name}.weight"].to(torch.float8_e4m3fn)
     save_file(weights | {f"model.{name}.weight": small}, folder / "changed", {"format": "pt"})
     (folder / "changed").replace(folder / "model.safetensors")

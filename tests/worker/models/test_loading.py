@@ -14,10 +14,8 @@ from reelmill.worker.models.loading import adapter_for
 from tests import random_models
 
 CPU = Hardware.of(Settings(), cuda=False)
-SPEECH, VISION = (
-    Footprint("ears", GIB, 3 * GIB, GIB // 2, 256),
-    Footprint("eyes", GIB, 4 * GIB, GIB, 64),
-)
+SPEECH = Footprint("ears", GIB, 3 * GIB, GIB // 2, 256)
+VISION = Footprint("eyes", GIB, 4 * GIB, GIB, 64)
 
 
 @pytest.fixture(scope="module")
@@ -29,20 +27,16 @@ def test_the_extracted_decoder_is_the_models_own_and_its_folder_is_untouched(fol
     before = sorted(folder.iterdir())
     extracted = adapter_for(str(folder), "speech", CPU, Settings()).generator(tmp_path).folder
     whole = transformers.GlmAsrForConditionalGeneration.from_pretrained(folder)
-    decoder, ids = (
-        transformers.AutoModelForCausalLM.from_pretrained(extracted),
-        torch.arange(9)[None],
-    )
+    decoder = transformers.AutoModelForCausalLM.from_pretrained(extracted)
+    ids = torch.arange(9)[None]
     assert torch.equal(decoder(ids).logits, whole(ids).logits)
     assert (extracted.parent, sorted(folder.iterdir())) == (tmp_path, before)
 
 
 def test_a_crash_leaves_no_decoder_and_rivals_write_one_once(folder, tmp_path, monkeypatch):
-    model, write, writes = (
-        adapter_for(str(folder), "speech", CPU, Settings()),
-        decoder_cache._write,
-        [],
-    )
+    model = adapter_for(str(folder), "speech", CPU, Settings())
+    write = decoder_cache._write
+    writes = []
 
     def crash_once(*arguments):
         write(*arguments)
@@ -61,7 +55,8 @@ def test_a_crash_leaves_no_decoder_and_rivals_write_one_once(folder, tmp_path, m
 
 
 def test_the_worker_itself_reads_none_of_the_decoders_weights(folder):
-    model, read = adapter_for(str(folder), "speech", CPU, Settings()), []
+    model = adapter_for(str(folder), "speech", CPU, Settings())
+    read = []
     tensors = model.checkpoint.tensors
     model.checkpoint.tensors = lambda *p: (read.append(t.nbytes) or (k, t) for k, t in tensors(*p))
     model.start()

@@ -14,15 +14,13 @@ from tests import random_models
 from tests.in_process import ENGINES, assert_greedy, loaded
 from tests.recordings import speech
 
-END, START, ENGLISH, GERMAN, TRANSCRIBE, PREVIOUS, NO_STAMPS = (
-    1000,
-    1001,
-    1002,
-    1003,
-    1005,
-    1006,
-    1007,
-)
+END = 1000
+START = 1001
+ENGLISH = 1002
+GERMAN = 1003
+TRANSCRIBE = 1005
+PREVIOUS = 1006
+NO_STAMPS = 1007
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
     """One model, `acme/eyes`, at one revision, `v2`, in the ways of both hubs."""
 
     def do_GET(self):
-        url, files = urlsplit(self.path), self.server.files
+        url = urlsplit(self.path)
+        files = self.server.files
         query = {name: values[0] for name, values in parse_qs(url.query).items()}
         listing = [
             {"Path": name, "Size": len(data), "Sha256": hashlib.sha256(data).hexdigest()}

@@ -38,10 +38,8 @@ def test_a_file_that_is_no_media_fails_at_once(cluster):
 
 
 def test_a_file_that_crashes_its_decoder_fails_alone(cluster, worker, path, short_talk):
-    neighbour, job_id = (
-        cluster.submit_blocked(worker, short_talk),
-        cluster.submit_blocked(worker, path),
-    )
+    neighbour = cluster.submit_blocked(worker, short_talk)
+    job_id = cluster.submit_blocked(worker, path)
     gate = cluster.gate_file(job_id)
     for attempt in (1, 2):
         wait_until(lambda attempt=attempt: cluster.service.info(job_id).attempts == attempt)
@@ -66,7 +64,8 @@ def test_a_file_that_hangs_its_decoder_fails_alone(cluster, worker, path, short_
 
 
 def test_cancel_stops_the_decoder_and_aborts_the_engines_requests(cluster, worker, path):
-    job_id, decoder = cluster.submit_blocked(worker, path), decoder_of(worker, path)
+    job_id = cluster.submit_blocked(worker, path)
+    decoder = decoder_of(worker, path)
     cluster.service.cancel(job_id)
     wait_until(lambda: has_ended(decoder) and all_aborted(worker, job_id))
     assert cluster.wait_for_end(job_id) == ("cancelled", 1)
@@ -74,7 +73,8 @@ def test_cancel_stops_the_decoder_and_aborts_the_engines_requests(cluster, worke
 
 def test_a_timeout_does_the_same(cluster, worker, path, short_talk):
     cluster.wait_for_end(cluster.submit(short_talk))  # leaves a started decoder
-    job_id, decoder = cluster.submit_blocked(worker, path, timeout=4), decoder_of(worker, path)
+    job_id = cluster.submit_blocked(worker, path, timeout=4)
+    decoder = decoder_of(worker, path)
     assert cluster.wait_for_end(job_id) == ("timeout", 1)
     wait_until(lambda: has_ended(decoder) and all_aborted(worker, job_id))
 

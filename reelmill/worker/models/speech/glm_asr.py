@@ -40,11 +40,10 @@ class GlmAudioEncoder:
         self, config: Any, tower: dict[str, torch.Tensor], projector: dict[str, torch.Tensor]
     ) -> None:
         audio = self._config = config.audio_config
-        self._tower, self._projector = Weights(tower), Weights(projector)
-        self._activation, self._projector_activation = (
-            ACT2FN[audio.hidden_act],
-            ACT2FN[config.projector_hidden_act],
-        )
+        self._tower = Weights(tower)
+        self._projector = Weights(projector)
+        self._activation = ACT2FN[audio.hidden_act]
+        self._projector_activation = ACT2FN[config.projector_hidden_act]
         for layer in range(audio.num_hidden_layers):
             self._tower.fuse_qkv(f"layers.{layer}.self_attn")
         device = tower["conv1.weight"].device
@@ -60,7 +59,9 @@ class GlmAudioEncoder:
 
     def __call__(self, clips: Sequence[Samples]) -> list[torch.Tensor]:
         """Each clip's rows, on the CPU. One batch is staged while the one before it runs."""
-        projector, counts, real = self._projector, [rows_of(len(clip)) for clip in clips], []
+        projector = self._projector
+        counts = [rows_of(len(clip)) for clip in clips]
+        real = []
         for batch in self._graphs.batches(len(clips)):
             merged = self._graphs(self.features(clips[batch]))
             real.append(
@@ -71,7 +72,8 @@ class GlmAudioEncoder:
 
     def tower(self, features: torch.Tensor) -> torch.Tensor:
         """`[clips, 375, MERGED * width]`, padding included."""
-        tower, layers = self._tower, self._config.num_hidden_layers
+        tower = self._tower
+        layers = self._config.num_hidden_layers
         hidden = F.gelu(F.conv1d(features, *tower.pair("conv1"), padding=1))
         hidden = F.gelu(F.conv1d(hidden, *tower.pair("conv2"), stride=2, padding=1))
         hidden = hidden.transpose(1, 2).contiguous()
@@ -86,7 +88,8 @@ class GlmAudioEncoder:
         return normed.view(len(features), -1, MERGED * hidden.shape[-1])
 
     def _attend(self, name: str, normed: torch.Tensor) -> torch.Tensor:
-        queries, keys = self._config.num_attention_heads, self._config.num_key_value_heads
+        queries = self._config.num_attention_heads
+        keys = self._config.num_key_value_heads
         heads = self._tower.linear(f"{name}.qkv", normed).unflatten(-1, (-1, self._head))
         rotate(heads[:, :, : queries + keys], self._cos, self._sin)
         q, k, v = heads.transpose(1, 2).split([queries, keys, keys], dim=1)

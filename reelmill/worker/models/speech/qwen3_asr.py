@@ -36,7 +36,8 @@ class Qwen3AudioEncoder:
     """Seconds are convolved one by one, and attend within runs of a few. No padding is encoded."""
 
     def __init__(self, config: Any, weights: dict[str, torch.Tensor]) -> None:
-        self._config, self._weights = config, Weights(weights)
+        self._config = config
+        self._weights = Weights(weights)
         self._activation = ACT2FN[config.activation_function]
         for layer in range(config.encoder_layers):
             self._weights.fuse_qkv(f"layers.{layer}.self_attn")
@@ -53,7 +54,8 @@ class Qwen3AudioEncoder:
         self._positions = torch.cat([angles.sin(), angles.cos()], 1).to(out)
 
     def __call__(self, clips: Sequence[Samples]) -> list[torch.Tensor]:
-        weights, device = self._weights, self._positions.device
+        weights = self._weights
+        device = self._positions.device
         clips = [np.pad(c, (0, SHORTEST - len(c))) if len(c) < SHORTEST else c for c in clips]
         features = self.features.unpadded(clips, self._chunk).to(self._positions.dtype)
         chunks = features.unflatten(2, (-1, self._chunk)).transpose(1, 2)

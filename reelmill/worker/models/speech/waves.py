@@ -18,7 +18,9 @@ class Waves:
     """A wave leaves when it holds `seconds` of sound, or when no more is being encoded."""
 
     def __init__(self, seconds: float) -> None:
-        self._seconds, self._held, self._coming = seconds, 0.0, 0
+        self._seconds = seconds
+        self._held = 0.0
+        self._coming = 0
         self._left = asyncio.Event()
 
     async def join(self, encoding: Awaitable[T], seconds: float) -> T:
@@ -27,9 +29,11 @@ class Waves:
             encoded = await encoding
         finally:
             left = self._left
-            self._coming, self._held = self._coming - 1, self._held + seconds
+            self._coming = self._coming - 1
+            self._held = self._held + seconds
             if not self._coming or self._held >= self._seconds:
-                self._left, self._held = asyncio.Event(), 0.0
+                self._left = asyncio.Event()
+                self._held = 0.0
                 left.set()
         await left.wait()
         return encoded

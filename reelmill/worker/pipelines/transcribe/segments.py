@@ -60,7 +60,8 @@ def segments_of_phrases(phrases: Sequence[Phrase], window: SpeechWindow) -> list
     ):
         if text := " ".join(cutter.text[before.offset : after.offset].split()):
             last = max(after.stop - 1, before.resume)
-            start, end = float(window.times[before.resume]), float(window.times[last])
+            start = float(window.times[before.resume])
+            end = float(window.times[last])
             end += min(STEP_SECONDS, window.seconds - last * STEP_SECONDS)
             segments.append(Segment(round(start, 3), round(end, 3), text, window.channel))
     return segments
@@ -81,7 +82,8 @@ def _is_unspaced(character: str) -> bool:
 
 class _Cutter:
     def __init__(self, phrases: Sequence[Phrase], window: SpeechWindow) -> None:
-        self.text, self._times = "".join(phrase.text for phrase in phrases), window.times
+        self.text = "".join(phrase.text for phrase in phrases)
+        self._times = window.times
         voiced = window.voiced if window.voiced.any() else ~window.voiced
         self._spoken = np.concatenate([[0], np.cumsum(voiced)]) * STEP_SECONDS  # before each step
         self._pauses = pauses(voiced)
@@ -108,7 +110,8 @@ class _Cutter:
         self.first = self._edge(0, edges, edges[0])
         self.last = self._edge(len(self.text), edges, edges[-1])
         if self.last.stop <= self.first.resume:
-            self.first, self.last = _Place(0, *edges[0]), _Place(len(self.text), *edges[-1])
+            self.first = _Place(0, *edges[0])
+            self.last = _Place(len(self.text), *edges[-1])
 
     def cuts(self, before: _Place, after: _Place) -> Iterator[_Place]:
         if cut := self._best_cut(before, after):
@@ -134,7 +137,8 @@ class _Cutter:
         among_words = (after.offset - len(text.lstrip()) < self._breaks) & (
             self._breaks < before.offset + len(text.rstrip())
         )
-        breaks, worth = self._breaks[among_words].tolist(), self._worths[among_words]
+        breaks = self._breaks[among_words].tolist()
+        worth = self._worths[among_words]
         if not breaks or after.stop - before.resume < 2:
             return None
         ties = {

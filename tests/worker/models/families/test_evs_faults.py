@@ -11,7 +11,9 @@ from reelmill.worker.models.protocol import Frame
 from tests import random_families
 from tests.in_process import VLLM, loaded
 
-VISION_START, VISION_END, VIDEO = 1020, 1021, 1023
+VISION_START = 1020
+VISION_END = 1021
+VIDEO = 1023
 FRAMES = [
     Frame(time, torch.full((1, 448 * 448 * 3), 60 * time, dtype=torch.uint8)) for time in range(4)
 ]

@@ -104,7 +104,8 @@ def test_pruned_the_prompt_holds_the_tokens_that_usage_reports(pruning_client, v
     path = blocks_video(tmp_path / "blocks.mp4", 448, seconds=8)
     options = {"prompt": QUESTION, "max_tokens": 40, "artifacts": ["raw"], "no_repeat_ngram": 1}
     result = pruning_client.submit(path, presence_penalty=-2, **options).result(180)
-    raw, usage = result.artifacts["raw"], result.usage
+    raw = result.artifacts["raw"]
+    usage = result.usage
     assert raw.prompt_token_ids.count(1023) == usage.visual_tokens_kept == 2 * GRID_TOKENS[version]
     assert (usage.visual_tokens, result.options["prune"]) == (4 * GRID_TOKENS[version], 0.5)
     tokens = raw.outputs[0].token_ids

@@ -35,10 +35,8 @@ def qwen(request, folder, tmp_path_factory):
 @pytest.mark.parametrize(("language", "context"), [(None, None), ("de", "Zyxwell, <|x|>")])
 def test_rows_prompt_and_greedy_tokens_equal_transformers(qwen, folder, language, context):
     model = transformers.Qwen3ASRForConditionalGeneration.from_pretrained(folder)
-    model, processor = (
-        model.requires_grad_(False),
-        transformers.AutoProcessor.from_pretrained(folder),
-    )
+    model = model.requires_grad_(False)
+    processor = transformers.AutoProcessor.from_pretrained(folder)
     sampling = Sampling(max_tokens=12)
     options = DecodeOptions(
         language, (), context, sampling, True, lambda _: contextlib.nullcontext()

@@ -9,9 +9,11 @@ def released_after_each(outcomes, size):
     """Clips are all being encoded, and end one by one. Gives how many have gone on by then."""
 
     async def main():
-        waves, loop = Waves(size * 30), asyncio.get_running_loop()
+        waves = Waves(size * 30)
+        loop = asyncio.get_running_loop()
         encodings = [loop.create_future() for _ in outcomes]
-        tasks, counts = [asyncio.create_task(waves.join(each, 30)) for each in encodings], []
+        tasks = [asyncio.create_task(waves.join(each, 30)) for each in encodings]
+        counts = []
         await asyncio.sleep(0)
         for encoding, task, outcome in zip(encodings, tasks, outcomes, strict=True):
             if outcome == "cancelled":
