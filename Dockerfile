@@ -16,7 +16,8 @@ USER 10001
 CMD ["reelmill", "worker"]
 
 FROM base AS vllm
-# Triton and torch.compile build their launchers at run time. The wheels bring CUDA's libraries.
+# Triton and torch.compile build their launchers at run time, with g++ and the base image's
+# Python headers. The wheels bring CUDA's libraries.
 RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
 RUN pip install ".[vllm]"
 ENV VLLM_NO_USAGE_STATS=1 VLLM_CACHE_ROOT=/data/vllm TRITON_CACHE_DIR=/data/triton

@@ -131,6 +131,7 @@ services:
     environment:
       <<: *settings
       REELMILL_API_TOKENS: ${REELMILL_API_TOKENS:?put REELMILL_API_TOKENS into .env, as name:token}
+      REELMILL_SPEECH_MODEL: ${REELMILL_SPEECH_MODEL:-}
       REELMILL_API_INPUTS: ${REELMILL_API_INPUTS:-}
       REELMILL_API_OUTPUTS: ${REELMILL_API_OUTPUTS:-}
     ports: ["${BIND_ADDRESS:-127.0.0.1}:${API_PORT:-8000}:8000"]
