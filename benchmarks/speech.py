@@ -35,7 +35,7 @@ FAMILIES = {
     "glm": ("GLM-ASR-Nano", random_models.glm_asr),
     "qwen": ("Qwen3-ASR-1.7B", random_families.qwen3_asr),
 }
-SHARE = 0.23  # of the card, for each of the three
+SHARE = 0.23  # of the GPU, for each of the three
 PENALTIES = {"repetition_penalty": 1.1, "frequency_penalty": 0.1, "no_repeat_ngram": 6}
 
 
@@ -51,7 +51,7 @@ async def in_process(transcribe, clips):
     done = 0
     stopping = False
 
-    async def lane():
+    async def send_clips():
         nonlocal done
         while not stopping:
             await transcribe(next(supply))
@@ -60,7 +60,7 @@ async def in_process(transcribe, clips):
     await asyncio.gather(*map(transcribe, clips[:40]))  # compiles whatever is compiled on first use
     async with asyncio.TaskGroup() as group:
         for _ in range(IN_FLIGHT):
-            group.create_task(lane())
+            group.create_task(send_clips())
         figures = await rate_of(lambda: done)
         stopping = True
     return figures
@@ -121,7 +121,7 @@ def our_call(model, tokens, **penalties):
 
 
 def floor(model, seconds, tokens):
-    """Audio seconds a second if arithmetic and memory traffic ran at this card's measured peaks."""
+    """Audio seconds a second if arithmetic and memory traffic ran at this GPU's measured peaks."""
     from benchmarks.kernels import bandwidth, microseconds
 
     square = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
@@ -135,7 +135,8 @@ def floor(model, seconds, tokens):
     rows = len(embeds)
     work = counter.get_total_flops() + rows * size.engine_bytes
     traffic = tokens * (
-        size.engine_bytes / IN_FLIGHT + (rows + tokens / 2) * size.window_bytes / model.window
+        size.engine_bytes / IN_FLIGHT
+        + (rows + tokens / 2) * size.sequence_cache_bytes / model.context_length
     )
     return 1e6 * seconds / (work / arithmetic + traffic / bandwidth())
 
@@ -184,7 +185,7 @@ async def main(family, queue, folder, stack):
         native = sides["vLLM, native"][0]
         for name, (rate, busy) in sides.items():
             rows.append([length, name, rate * seconds, rate / native, rate / best, busy])
-    rows += [[f"{s:.0f} s", "the card's limit", floor(ours, s, n), "", "", ""] for s, n in CASES]
+    rows += [[f"{s:.0f} s", "the GPU's limit", floor(ours, s, n), "", "", ""] for s, n in CASES]
     machine = f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores"
     title = f"{machine}, {shape}'s shape, random weights"
     print_table(title, ["clips", "", "audio s/s", "of vLLM", "of in process", "GPU busy %"], rows)

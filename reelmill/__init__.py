@@ -71,7 +71,7 @@ sys.meta_path.append(OldPathImporter())
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that decoder children and `--help` start quickly."""
+    """Import on first use, so that decoder processes and `--help` start quickly."""
     if name in __all__:
         for module in _MODULES:
             found = vars(importlib.import_module(f"reelmill.{module}"))

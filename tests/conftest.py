@@ -13,8 +13,8 @@ for name in [name for name in os.environ if name.startswith(("REELMILL_", "AWS_"
     if not name.startswith("REELMILL_TEST_"):
         del os.environ[name]
 os.environ.update(LOOPBACK_ONLY)
-if lanes := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # threads that share a core spin in vain
-    os.environ["OMP_NUM_THREADS"] = str(max(os.cpu_count() // int(lanes), 1))
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # threads that share a core spin in vain
+    os.environ["OMP_NUM_THREADS"] = str(max(os.cpu_count() // int(workers), 1))
 if not has_cuda():
     os.environ["TRITON_INTERPRET"] = "1"
     os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")  # or it leaves a core idle

@@ -1,13 +1,13 @@
 """A stand-in for the models, for queue and fault tests only. Everything around it is real.
 
-`python -m tests.fakes` runs a Celery worker with it. A job steers it through its `metadata`:
+`python -m tests.fakes` runs a Celery worker with it. A job controls it through its `metadata`:
 
     {"fake": {"seconds": 2}}      take this long in the engine
-    {"fake": {"crashes": 2}}      raise on the first so many attempts
+    {"fake": {"crashes": 2}}      raise on this many attempts, from the first
     {"fake": {"kill": true}}      make the engine die
     {"fake": {"kill": "after"}}   make it die once it has answered
     {"fake": {"gate": PATH}}      stay in the engine until this file exists
-    {"fake": {"ungated": 2}}      but let so many windows of each attempt through
+    {"fake": {"ungated": 2}}      but let this many windows of each attempt through
 
 By default the file is really decoded, and each window of speech becomes "Window of N samples."
 With `--no-decoding` any bytes will do, and the text is the file's sha256.
@@ -33,7 +33,7 @@ from reelmill.worker.models.registry import LoadedModels
 from reelmill.worker.pipelines.transcribe.transcriber import Transcriber
 from reelmill.worker.runtime.celery_app import create_app
 
-orders = contextvars.ContextVar("orders", default=None)
+directives = contextvars.ContextVar("directives", default=None)
 
 
 class FakeSpeech:
@@ -56,24 +56,24 @@ class FakeSpeech:
         return Hypothesis([phrase], "en", False, 5)
 
     async def work(self):
-        self.note("start")
-        told = orders.get() or {}
-        told["calls"] = told.get("calls", 0) + 1
-        gated = "gate" in told and told["calls"] > told.get("ungated", 0)
+        self.record("start")
+        directive = directives.get() or {}
+        directive["calls"] = directive.get("calls", 0) + 1
+        gated = "gate" in directive and directive["calls"] > directive.get("ungated", 0)
         try:
-            await asyncio.sleep(told.get("seconds", 0))
-            while gated and not self.dead and not Path(told["gate"]).exists():
+            await asyncio.sleep(directive.get("seconds", 0))
+            while gated and not self.dead and not Path(directive["gate"]).exists():
                 await asyncio.sleep(0.02)
         except asyncio.CancelledError:
-            self.note("aborted")
+            self.record("aborted")
             raise
-        self.dead = self.dead or told.get("kill") is True
+        self.dead = self.dead or directive.get("kill") is True
         if self.dead:
             raise EngineDied
-        self.dead = told.get("kill") == "after"
-        self.note("done")
+        self.dead = directive.get("kill") == "after"
+        self.record("done")
 
-    def note(self, event):
+    def record(self, event):
         if self.journal:
             line = {"event": event, "job": current_job.get(), "pid": os.getpid(), "at": time.time()}
             with open(self.journal, "a") as file:  # noqa: PTH123
@@ -85,14 +85,14 @@ class FakeSpeech:
 
 def fake_loader(decoding=True, journal=None):
     speech = FakeSpeech(journal)
-    really_run = Transcriber.run
+    real_run = Transcriber.run
 
     async def run(transcriber, attempt):
-        orders.set(dict(attempt.spec.metadata.get("fake", {})))
-        if attempt.record.info.attempts <= orders.get().get("crashes", 0):
+        directives.set(dict(attempt.spec.metadata.get("fake", {})))
+        if attempt.record.info.attempts <= directives.get().get("crashes", 0):
             raise RuntimeError("the fake engine was told to crash")
         if decoding:
-            return await really_run(transcriber, attempt)
+            return await real_run(transcriber, attempt)
         await speech.work()
         attempt.result.text = attempt.content
         attempt.result.duration = 1.0
@@ -117,9 +117,9 @@ def main():
     parser.add_argument("--no-decoding", action="store_true")
     parser.add_argument("--journal")
     parser.add_argument("--loglevel", default="INFO")
-    given = parser.parse_args()
-    app = fake_app(Settings.read(), not given.no_decoding, given.journal)
-    app.start(["--quiet", "worker", "--loglevel", given.loglevel])
+    arguments = parser.parse_args()
+    app = fake_app(Settings.read(), not arguments.no_decoding, arguments.journal)
+    app.start(["--quiet", "worker", "--loglevel", arguments.loglevel])
 
 
 if __name__ == "__main__":

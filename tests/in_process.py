@@ -28,7 +28,7 @@ class Loaded:
     exact: bool  # float32, so greedy tokens must equal transformers' own
 
     def run(self, *coroutines):
-        """Side by side, so that they share the engine's batches."""
+        """Concurrently, so that they share the engine's batches."""
 
         async def together():
             return await asyncio.gather(*coroutines)
@@ -72,7 +72,7 @@ def loaded(name, role, engine, cache, **vllm_args):
 
 
 def assert_greedy(tokens, logits, exact, deviations=0.2):
-    """`logits` are the oracle's when it is fed `tokens`. In bfloat16 near ties go either way."""
+    """`logits` are the reference model's for `tokens`. In bfloat16 near ties go either way."""
     assert tokens
     shortfall = logits.amax(-1) - logits[range(len(tokens)), tokens]
     allowed = 0 if exact else deviations * logits[logits.abs() < 1e4].std()

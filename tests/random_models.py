@@ -82,7 +82,7 @@ def glm_asr(folder, full=False, published_keys=True):
     return folder
 
 
-def smolvlm(folder, full=False, window=8192, side=None):
+def smolvlm(folder, full=False, context_length=8192, side=None):
     """The full shape is SmolVLM2-2.2B's."""
     controls = [
         "<|im_start|>",
@@ -104,7 +104,7 @@ def smolvlm(folder, full=False, window=8192, side=None):
         "initializer_range": 0.1,
     }
     tiny |= {"image_size": side, "patch_size": side // 9} if side else {}
-    both = {"vocab_size": size, "max_position_embeddings": window, "eos_token_id": size - 1}
+    both = {"vocab_size": size, "max_position_embeddings": context_length, "eos_token_id": size - 1}
     config = transformers.SmolVLMConfig(
         text_config=(text if full else TINY_TEXT) | both,
         vision_config=vision if full else tiny,

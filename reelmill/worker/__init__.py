@@ -6,7 +6,7 @@ from typing import Any
 
 
 def __getattr__(name: str) -> Any:
-    """Built on first use, because the decoder children import this package too."""
+    """Built on first use, because the decoder processes import this package too."""
     if name != "app":
         raise AttributeError(f"module 'reelmill.worker' has no attribute {name!r}")
     from reelmill.tasks.settings import Settings

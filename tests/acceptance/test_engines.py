@@ -27,7 +27,7 @@ def test_librispeech_has_at_most_12_5_percent_word_errors(client):
     assert errors <= 0.125
 
 
-def test_the_dog_is_seen_with_half_of_the_tokens_pruned(client):
+def test_the_dog_is_recognised_with_half_of_the_tokens_pruned(client):
     path = public_media("video/dog-fetch.mp4")
     result = client.submit(path, prompt="What animal is in the video?", prune=0.5, fps=0.5).result(
         300

@@ -16,7 +16,7 @@ from tests.worker.media.reading import read
 pytestmark = pytest.mark.models
 
 
-def test_the_narrator_is_heard_beside_the_picture(client):
+def test_the_answer_uses_the_narration_beside_the_picture(client):
     path = public_media("video/webb-telescope.mp4")
     result = client.submit(path, prompt="Which state does the narrator name?", fps=0.25).result(300)
     assert "Maryland" in result.text
@@ -51,11 +51,11 @@ def test_unpruned_our_prompt_and_tokens_are_those_of_transformers(tmp_path):
     )
 
     with loaded(VISION, "vision", "transformers-cpu", tmp_path) as smol:
-        seen = smol.run(
+        encoded = smol.run(
             smol.model.encode(np.array(chunk.pixels), PruningOptions(0.0, "embeddings"))
         )
         prompt = smol.model.prompt(
-            list(map(Frame, chunk.times, seen.embeds.split(64))), 12, question
+            list(map(Frame, chunk.times, encoded.embeds.split(64))), 12, question
         )
         done = smol.run(smol.model.engine.generate(Request(prompt, Sampling(), 12)))
     assert prompt.ids == ids[0].tolist()

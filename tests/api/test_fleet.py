@@ -43,10 +43,10 @@ def test_a_worker_shows_with_its_jobs_and_leaves_its_totals_behind(api, settings
             return [each["running"] for each in api.get("/v1/fleet").json()["workers"]]
 
         wait_until(lambda: running() == [1])
-        (seen,) = api.get("/v1/fleet").json()["workers"]
-        assert seen["name"] == held.info().worker
-        assert (seen["tasks"], seen["device"]) == (["transcribe"], "cpu")
-        assert seen["models"] == {"speech": "fake", "vision": None}
+        (listed,) = api.get("/v1/fleet").json()["workers"]
+        assert listed["name"] == held.info().worker
+        assert (listed["tasks"], listed["device"]) == (["transcribe"], "cpu")
+        assert listed["models"] == {"speech": "fake", "vision": None}
         figures = scrape(api)
         assert (figures["queue_workers transcribe"], figures["queue_workers ask"]) == (1, 0)
         held.cancel()
@@ -126,9 +126,9 @@ def test_a_silent_worker_expires_and_its_model_folder_is_not_shown(api, settings
     choices = {"ask": ["org/name", "/srv/models/other"]}
     reporter.join({"ask"}, Models("/srv/models/mine", "org/name"), "cuda", choices)
     reporter.report()
-    (seen,) = api.get("/v1/fleet").json()["workers"]
-    assert seen["models"] == {"speech": "mine", "vision": "org/name"}
-    assert seen["model_choices"] == {"ask": ["org/name", "other"]}
+    (listed,) = api.get("/v1/fleet").json()["workers"]
+    assert listed["models"] == {"speech": "mine", "vision": "org/name"}
+    assert listed["model_choices"] == {"ask": ["org/name", "other"]}
     wait_until(lambda: not api.get("/v1/fleet").json()["workers"], 5)
 
 

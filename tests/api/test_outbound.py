@@ -17,13 +17,13 @@ LOOPBACK = [ipaddress.ip_network("127.0.0.1/32")]
 
 
 def mocked(resolver, answer=lambda _: httpx.Response(200), allowed=()):
-    seen = []
+    sent = []
 
     def handle(request):
-        seen.append(request)
+        sent.append(request)
         return answer(request)
 
-    return Outbound(allowed, resolver, lambda: httpx.MockTransport(handle)), seen
+    return Outbound(allowed, resolver, lambda: httpx.MockTransport(handle)), sent
 
 
 def status(outbound, url, method="GET", **options):
@@ -37,17 +37,17 @@ def status(outbound, url, method="GET", **options):
     ":: ::1 fe80::1 fd00::1 fec0::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1::".split(),
 )
 def test_a_name_with_any_private_address_is_refused(address):
-    outbound, seen = mocked(lambda _: [PUBLIC, address])
+    outbound, sent = mocked(lambda _: [PUBLIC, address])
     with pytest.raises(JobError, match="REELMILL_ALLOW_NETWORKS"):
         status(outbound, "http://media.invalid/a")
-    assert seen == []
+    assert sent == []
 
 
 def test_the_connection_goes_to_the_address_that_was_checked():
     answers = iter([[PUBLIC], ["10.0.0.1"]])
-    outbound, seen = mocked(lambda _: next(answers))
+    outbound, sent = mocked(lambda _: next(answers))
     assert status(outbound, "https://me:pw@media.invalid:8443/a?b=c") == 200
-    (request,) = seen
+    (request,) = sent
     assert (request.url.host, request.url.raw_path) == (PUBLIC, b"/a?b=c")
     assert request.headers["Host"] == "media.invalid:8443"
     assert request.headers["Authorization"] == "Basic bWU6cHc="
@@ -60,10 +60,10 @@ def test_the_connection_goes_to_the_address_that_was_checked():
 )
 def test_each_redirect_is_checked(target, requests):
     names = {"media.invalid": [PUBLIC], "inner.invalid": ["10.0.0.1"]}
-    outbound, seen = mocked(names.get, lambda _: httpx.Response(302, headers={"Location": target}))
+    outbound, sent = mocked(names.get, lambda _: httpx.Response(302, headers={"Location": target}))
     with pytest.raises(JobError):
         status(outbound, "http://media.invalid/")
-    assert [request.url.host for request in seen] == [PUBLIC] * requests
+    assert [request.url.host for request in sent] == [PUBLIC] * requests
 
 
 def test_an_allowed_network_is_reached_and_no_signature_is_logged(caplog):

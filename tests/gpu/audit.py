@@ -38,7 +38,12 @@ class AuditedProcessor(BatchProcessor):
         for row, slot in enumerate(ctx.expanded_idx_mapping.tolist()):
             first = int(self.requests.prompt_len.np[slot])
             output = self.requests.all_token_ids.gpu[slot, first : positions[row] + 1].tolist()
-            penalise(expected[row], self.options[slot].penalties, self.options[slot].seen, output)
+            penalise(
+                expected[row],
+                self.options[slot].penalties,
+                self.options[slot].penalised_ids,
+                output,
+            )
         matches = torch.allclose(logits, expected, rtol=1e-6, atol=1e-5)
         changed = int((logits != before).sum())
         record(

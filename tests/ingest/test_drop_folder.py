@@ -128,10 +128,10 @@ def test_a_watcher_with_an_old_view_cannot_bring_the_old_version_back(drop_folde
 
     def overtaken(key):
         monkeypatch.setattr(slow.inbox, "stat", stat)
-        seen = stat(key)
+        entry = stat(key)
         drop_folder.drop("a.wav", b"newer")
         drop_folder.run_round(text="newer")
-        return seen
+        return entry
 
     monkeypatch.setattr(slow.inbox, "stat", overtaken)
     slow.scanner.scan()

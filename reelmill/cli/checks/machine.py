@@ -42,7 +42,7 @@ def _gpu(settings: Settings) -> Finding:
         name = torch.cuda.get_device_name()
         (free, total) = torch.cuda.mem_get_info()
     except RuntimeError as error:
-        remedy = "See with nvidia-smi what holds the card, or pick one with CUDA_VISIBLE_DEVICES."
+        remedy = "See with nvidia-smi what holds the GPU, or pick one with CUDA_VISIBLE_DEVICES."
         return Finding("gpu", "fault", str(error).partition("\n")[0], remedy)
     detail = f"{name}, {free / 2**30:.0f} of {total / 2**30:.0f} GiB free"
     if settings.dtype == "bfloat16" and torch.cuda.get_device_capability() < (8, 0):
@@ -87,12 +87,20 @@ def _model(role: str, name: str, settings: Settings) -> Finding:
     from reelmill.worker.models.families import family_of
 
     try:
-        if (checkpoint := Checkpoint.at_hand(name, settings)) is None:
+        if (checkpoint := Checkpoint.find_local(name, settings)) is None:
             remedy = "A worker fetches it as it starts. To do so now: reelmill pull"
             return Finding("models", "warning", f"{role}: {name} is not downloaded", remedy)
         family_of(name, checkpoint.json("config.json"), role)
         weights = checkpoint.loaded_bytes(2, "") / 2**20
     except ReelmillError as error:
-        remedy = f"Set REELMILL_{role.upper()}_MODEL to a whole {role} model, by folder or name."
-        return Finding("models", "fault", f"{role}: {error}", remedy)
+        return Finding("models", "fault", f"{role}: {error}", _model_remedy(role, name))
     return Finding("models", "ok", f"{role}: {name}, {weights:,.0f} MiB of weights")
+
+
+def _model_remedy(role: str, name: str) -> str:
+    if role == "language":  # the language identifier of `auto`, which has no setting
+        return (
+            f"Remove {name} from the Hugging Face cache and run reelmill pull, "
+            "or set REELMILL_SPEECH_MODEL to a model other than auto."
+        )
+    return f"Set REELMILL_{role.upper()}_MODEL to a whole {role} model, by folder or name."

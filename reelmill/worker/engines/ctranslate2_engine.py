@@ -110,7 +110,7 @@ class CTranslate2Engine:
         rules = self._rules
         prompt_length = len(batch[0].prompt_ids)
         steps = max(each.entry.item.max_tokens - len(each.language_ids) for each in batch)
-        steps = min(steps, self._generator.window - prompt_length)
+        steps = min(steps, self._generator.context_length - prompt_length)
         results = self._model.generate(
             _storage_view(np.concatenate([np.asarray(each.audio) for each in batch])),
             [each.prompt_ids for each in batch],

@@ -1,7 +1,7 @@
 """How the models share one GPU's memory.
 
 The worker takes `REELMILL_GPU_SHARE` of the GPU, or what is free if that is less. Weights and
-working space come off the top. Each engine then gets the cache of one full window, and an equal
+working space come off the top. Each engine then gets the cache of one full context, and an equal
 part of what is left, up to what its longest batch could use.
 """
 
@@ -20,7 +20,7 @@ class Footprint(NamedTuple):
     name: str
     encoder_bytes: int = 0  # weights in the worker's own process; 0 on the native route
     engine_bytes: int = 0  # weights in the engine; 0 for a model without one
-    window_bytes: int = 0  # the attention cache of one full window
+    sequence_cache_bytes: int = 0  # the attention cache of one sequence at full context length
     sequences: int = 0
     native_working_bytes: int = 0  # for an encoder inside the engine
     encoder_working_bytes: int | None = None  # None is the usual amount, if there is an encoder
@@ -29,7 +29,9 @@ class Footprint(NamedTuple):
         """On the first GPU of several, which also holds our encoder. Quantised as it loads."""
         engine = self.engine_bytes // gpus
         engine = engine * 2 // 3 if quantised else engine  # embeddings and norms stay whole
-        return self._replace(engine_bytes=engine, window_bytes=self.window_bytes // gpus)
+        return self._replace(
+            engine_bytes=engine, sequence_cache_bytes=self.sequence_cache_bytes // gpus
+        )
 
     @property
     def least(self) -> int:
@@ -42,7 +44,7 @@ class Footprint(NamedTuple):
 
     @property
     def least_cache(self) -> int:
-        return self.window_bytes * 5 // 4  # vLLM rounds to blocks and keeps one for itself
+        return self.sequence_cache_bytes * 5 // 4  # vLLM rounds to blocks and keeps one for itself
 
 
 class Allowance(NamedTuple):
@@ -69,10 +71,12 @@ def split_gpu(
     engines = max(sum(bool(model.engine_bytes) for model in models), 1)
     allowances = []
     for model in models:
-        cache = model.least_cache + min(spare // engines, model.window_bytes * model.sequences)
+        cache = model.least_cache + min(
+            spare // engines, model.sequence_cache_bytes * model.sequences
+        )
         allowances.append(Allowance(cache, (model.engine_bytes + cache) / total, model.sequences))
     return allowances
 
 
 def cpu_allowance(model: Footprint) -> Allowance:
-    return Allowance(max(model.window_bytes * 2, GIB // 2), 0.1, 8)
+    return Allowance(max(model.sequence_cache_bytes * 2, GIB // 2), 0.1, 8)

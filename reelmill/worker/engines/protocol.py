@@ -1,4 +1,4 @@
-"""What every engine takes and gives."""
+"""The interface of every engine: its requests, its completions and the model that it runs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from reelmill.worker.engines.timestamp_rules import TimestampRules
 
-FAVOUR = 3.0
+LOGIT_BIAS = 3.0  # added to the logits of a request's `biased_ids`
 
 
 class EngineDied(TransientError):
@@ -56,8 +56,8 @@ class Request:
     schema: dict[str, Any] | None = None
     salt: str | None = None  # requests with different salts share no cached prefix
     keep_raw: bool = False
-    favoured: Sequence[int] = ()  # their logits gain FAVOUR
-    until: Callable[[list[int]], bool] | None = None  # ends the output once it holds
+    biased_ids: Sequence[int] = ()
+    until: Callable[[list[int]], bool] | None = None  # given the output so far; True ends it
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,10 @@ class Completion:
 
 @dataclass(frozen=True)
 class Video:
-    """The videos that a native model gets."""
+    """The limits and options of a video model on the native route."""
 
-    most_frames: int
-    side: int
+    max_frames: int
+    side: int  # of a frame, in pixels
     pruning_rate: float
     options: dict[str, Any]  # for the model's processor
 
@@ -86,7 +86,7 @@ class Generator:
     """The part of a model that an engine runs."""
 
     folder: Path
-    window: int  # tokens of prompt and output together
+    context_length: int  # tokens of prompt and output together
     stop_ids: tuple[int, ...]
     rules: TimestampRules | None = None  # set for Whisper, which takes the native route
     reuses_prefixes: bool = False
@@ -104,6 +104,6 @@ class Engine(Protocol):
         """Cancelling the call aborts the request."""
 
     def measure(self, prompt: Prompt) -> int:
-        """Its tokens, once a video's placeholder is expanded."""
+        """The prompt's length in tokens, once a video's placeholder is expanded."""
 
     async def close(self) -> None: ...

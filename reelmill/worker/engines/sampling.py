@@ -12,7 +12,7 @@ import torch
 from reelmill.kernels.penalties import Penalties, penalise
 from reelmill.tasks.schemas import grammar_of
 from reelmill.tasks.spec import Sampling
-from reelmill.worker.engines.protocol import FAVOUR, Generator, Request
+from reelmill.worker.engines.protocol import LOGIT_BIAS, Generator, Request
 
 
 def penalties_of(sampling: Sampling) -> Penalties:
@@ -55,8 +55,8 @@ class Sampler:
             bits = np.frombuffer(self._grammar.compute_bitmask(), np.uint8)
             allowed = np.unpackbits(bits, count=len(logits), bitorder="little")
             logits.masked_fill_(torch.from_numpy(allowed == 0), -torch.inf)
-        if self._request.favoured:
-            logits[list(self._request.favoured)] += FAVOUR
+        if self._request.biased_ids:
+            logits[list(self._request.biased_ids)] += LOGIT_BIAS
         if self._generator.rules:
             self._generator.rules.apply_to_row(logits, self._prompt_ids + self.output)
         if self._penalties.active:

@@ -24,7 +24,7 @@ from reelmill.tasks.settings import Settings
 from reelmill.worker.engines import vllm_models, vllm_processors
 from reelmill.worker.engines.gpu_split import Allowance
 from reelmill.worker.engines.protocol import (
-    FAVOUR,
+    LOGIT_BIAS,
     Completion,
     EngineDied,
     Generator,
@@ -49,37 +49,38 @@ class VllmEngine:
         # vLLM takes these from the environment only. Forking a process with threads is unsafe.
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
         os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1" if hardware.device == "cuda" else "0"
-        os.environ[vllm_processors.OWNER] = str(os.getpid())
-        ours = _arguments(generator, hardware, allowance)
-        whole = settings.gpus_per_worker == 1 and not settings.vllm_overrides.get("quantization")
-        if generator.encoder and whole:  # only vLLM's own can be split or quantised
+        os.environ[vllm_processors.WORKER_PID_VARIABLE] = str(os.getpid())
+        defaults = _arguments(generator, hardware, allowance)
+        # Only vLLM's own encoder can be split over GPUs or quantised.
+        quantised = settings.vllm_overrides.get("quantization")
+        if generator.encoder and settings.gpus_per_worker == 1 and not quantised:
             from reelmill.worker.engines.vllm_whisper import encoder_arguments
 
-            ours |= encoder_arguments(generator.encoder)
+            defaults |= encoder_arguments(generator.encoder)
         fixed = {"dtype": hardware.dtype, "trust_remote_code": settings.trust_remote_code}
         if isinstance(generator.native, Video):
             fixed["video_pruning_rate"] = generator.native.pruning_rate or None
         overrides = settings.vllm_overrides
         overrides.pop("video_pruning_rate", None)  # the speech model's engine gets these too
         try:
-            arguments = AsyncEngineArgs(**ours | overrides | fixed)
+            arguments = AsyncEngineArgs(**defaults | overrides | fixed)
         except TypeError as error:
             raise InvalidSettings(f"REELMILL_VLLM_ARGS: {error}") from None
         self._llm = AsyncLLM.from_engine_args(arguments)
         if isinstance(generator.native, Speech):
             self.transcription = vllm_models.Transcription(self._llm.model_config)
-        self._videos = asyncio.Semaphore(allowance.sequences)
+        self._video_slots = asyncio.Semaphore(allowance.sequences)
 
     @property
     def dead(self) -> bool:
         return bool(self._llm.errored)
 
     async def generate(self, request: Request) -> Completion:
-        # A video waits its turn as bytes: processed, it is up to four times as large.
-        async with self._videos if request.prompt.video else contextlib.nullcontext():
+        # A video waits here as raw frames, since preprocessing makes it up to four times larger.
+        async with self._video_slots if request.prompt.video else contextlib.nullcontext():
             prompt = self._prompt(request.prompt)
             prompt |= {"cache_salt": request.salt} if request.salt else {}
-            if self._generator.native:  # in vLLM's threads, where `generate` would block ours
+            if self._generator.native:  # render in vLLM's threads, so as not to block the loop
                 with _vllm_errors():
                     parsed = parse_model_prompt(self._llm.model_config, prompt)
                     (prompt,) = await self._llm.renderer.render_cmpl_async([parsed])
@@ -133,10 +134,10 @@ class VllmEngine:
         sampling = request.sampling
         rules = self._generator.rules
         penalties = penalties_of(sampling)
-        seen = sorted(set(request.prompt.text_ids)) if penalties.repetition != 1 else []
-        ours = {"penalties": list(penalties), "seen": seen}
+        penalised_ids = sorted(set(request.prompt.text_ids)) if penalties.repetition != 1 else []
+        options = {"penalties": list(penalties), "penalised_ids": penalised_ids}
         if rules:
-            ours |= {"rules": list(rules), "prompt": request.prompt.ids}
+            options |= {"rules": list(rules), "prompt": request.prompt.ids}
         schema = None if request.schema is None else for_decoding(request.schema)
         return dict(  # noqa: C408 - the arguments of SamplingParams
             max_tokens=request.max_tokens,
@@ -144,12 +145,12 @@ class VllmEngine:
             top_p=sampling.top_p,
             top_k=sampling.top_k,
             seed=sampling.seed,
-            logit_bias=dict.fromkeys(request.favoured, FAVOUR) or None,
+            logit_bias=dict.fromkeys(request.biased_ids, LOGIT_BIAS) or None,
             stop_token_ids=list(self._generator.stop_ids),
             structured_outputs=StructuredOutputsParams(json=schema) if schema else None,
             detokenize=request.keep_raw,
             output_kind=RequestOutputKind["CUMULATIVE" if request.until else "FINAL_ONLY"],
-            extra_args={"reelmill": ours},
+            extra_args={"reelmill": options},
         )
 
 
@@ -168,7 +169,7 @@ def _arguments(generator: Generator, hardware: Hardware, allowance: Allowance) -
     cuda = hardware.device == "cuda"
     arguments = {
         "model": str(generator.folder),
-        "max_model_len": generator.window,
+        "max_model_len": generator.context_length,
         "max_num_seqs": allowance.sequences,
         "max_num_batched_tokens": 16384 if cuda else 2048,
         "kv_cache_memory_bytes": allowance.cache_bytes,
@@ -185,26 +186,26 @@ def _arguments(generator: Generator, hardware: Hardware, allowance: Allowance) -
         "use_tqdm_on_load": False,
     }
     if isinstance(generator.native, Video):
-        return arguments | _for_video(generator.native, generator.window, cuda)
+        return arguments | _for_video(generator.native, generator.context_length, cuda)
     if generator.rules or generator.native:
-        only_sound = {"audio": 1, "image": 0, "video": 0}
-        return arguments | {"limit_mm_per_prompt": only_sound, "mm_processor_cache_gb": 0}
+        audio_only = {"audio": 1, "image": 0, "video": 0}
+        return arguments | {"limit_mm_per_prompt": audio_only, "mm_processor_cache_gb": 0}
     return arguments | {"enable_prompt_embeds": True}
 
 
-def _for_video(video: Video, window: int, cuda: bool) -> dict[str, Any]:
+def _for_video(video: Video, context_length: int, cuda: bool) -> dict[str, Any]:
     """vLLM's EVS kills the engine when a step of the prefill ends just before a video's tokens.
 
     So each prompt goes through in one step. Chunks would cut it, and so would a cached prefix, or
     an encoder cache that the step before still holds, as it does under async scheduling.
     """
-    largest = {"num_frames": video.most_frames, "width": video.side, "height": video.side}
+    largest = {"num_frames": video.max_frames, "width": video.side, "height": video.side}
     arguments: dict[str, Any] = {
         "limit_mm_per_prompt": {"video": {"count": 1} | largest, "image": 0, "audio": 0},
         "mm_processor_cache_gb": 0,
     }
     if video.pruning_rate:
-        arguments |= {"max_num_batched_tokens": window, "enable_chunked_prefill": False}
+        arguments |= {"max_num_batched_tokens": context_length, "enable_chunked_prefill": False}
         arguments |= {"enable_prefix_caching": False, "async_scheduling": False}
         if not cuda:
             arguments["worker_cls"] = "reelmill.worker.engines.vllm_cpu.PruningCpuWorker"

@@ -17,28 +17,28 @@ from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 from reelmill.kernels.penalties import Penalties, penalise
 from reelmill.worker.engines.timestamp_rules import TimestampRules
 
-OWNER = "REELMILL_ENGINE_OWNER"  # hands the worker's process id down to vLLM's processes
+WORKER_PID_VARIABLE = "REELMILL_ENGINE_OWNER"  # passed down to vLLM's processes
 
 
 class ProcessorOptions(NamedTuple):
     """What `VllmEngine` sends along with a request. vLLM's warm-up requests have none."""
 
     penalties: Penalties
-    seen: list[int]
+    penalised_ids: list[int]  # the prompt's distinct text tokens, for the repetition penalty
     rules: TimestampRules | None
     prompt: list[int]
 
     @classmethod
     def of(cls, params: Any) -> ProcessorOptions:
-        ours = (params.extra_args or {}).get("reelmill", {})
-        rules: Any = [tuple(x) if isinstance(x, list) else x for x in ours.get("rules", [])]
-        penalties = Penalties(*ours.get("penalties", []))
+        sent = (params.extra_args or {}).get("reelmill", {})
+        rules: Any = [tuple(x) if isinstance(x, list) else x for x in sent.get("rules", [])]
+        penalties = Penalties(*sent.get("penalties", []))
         whisper = TimestampRules(*rules) if rules else None
-        return cls(penalties, ours.get("seen", []), whisper, ours.get("prompt", []))
+        return cls(penalties, sent.get("penalised_ids", []), whisper, sent.get("prompt", []))
 
 
 class BatchProcessor(LogitsProcessor):
-    """For the V2 sampler on a GPU: one Triton launch a step, and no wait for the device."""
+    """For the V2 sampler on a GPU: it never waits for the device."""
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         from reelmill.kernels.penalties.kernel import PenaltyTable
@@ -52,7 +52,7 @@ class BatchProcessor(LogitsProcessor):
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
         """Also called when a preempted request resumes, perhaps in another slot."""
         options = ProcessorOptions.of(sampling_params)
-        self.table.assign(req_idx, options.penalties, options.seen)
+        self.table.assign(req_idx, options.penalties, options.penalised_ids)
         self._rules = options.rules or self._rules
         return options.penalties.active or options.rules is not None
 
@@ -76,7 +76,7 @@ class BatchProcessor(LogitsProcessor):
 
 
 class RowProcessor(AdapterLogitsProcessor):
-    """For the V1 sampler, which vLLM uses on a CPU: the references, row by row."""
+    """For the V1 sampler, which vLLM uses on a CPU: the PyTorch references, row by row."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -91,7 +91,7 @@ class RowProcessor(AdapterLogitsProcessor):
         def process(output: list[int], logits: torch.Tensor) -> torch.Tensor:
             if options.rules:
                 options.rules.apply_to_row(logits, options.prompt + output)
-            return penalise(logits, options.penalties, options.seen, output)
+            return penalise(logits, options.penalties, options.penalised_ids, output)
 
         return process if options.penalties.active or options.rules else None
 
@@ -99,7 +99,7 @@ class RowProcessor(AdapterLogitsProcessor):
 def die_with_worker() -> None:
     """vLLM's processes would survive a kill -9 of the worker, and keep the GPU.
 
-    This one holds the model. When it ends, any others of its engine do.
+    Call it in the process that holds the model. When that ends, the engine's others do too.
     """
 
     def watch(pid: int) -> None:
@@ -109,4 +109,6 @@ def die_with_worker() -> None:
                 time.sleep(0.5)
         os._exit(1)
 
-    threading.Thread(target=watch, args=(int(os.environ[OWNER]),), daemon=True).start()
+    threading.Thread(
+        target=watch, args=(int(os.environ[WORKER_PID_VARIABLE]),), daemon=True
+    ).start()

@@ -1,4 +1,4 @@
-"""Opens a media file by its content, and gives its packets on a player's clock."""
+"""Opens a media file by its content, and gives its packets with playback times."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from av.stream import Disposition
 from reelmill.tasks.errors import JobError
 from reelmill.worker.media.messages import DecodeRequest, End, StreamReport
 
-LONGEST_BROADCAST_GAP = 3600.0  # a longer jump in a broadcast format is a new clock, not a gap
+LONGEST_BROADCAST_GAP = 3600.0  # a longer jump in a broadcast format is a clock reset, not a gap
 BATCH_PACKETS = 32  # for a file without video, whose packets are small
 ESTIMATED_LENGTH = {"mp3", "aac", "amr", "ac3", "eac3", "gif", "mpeg"}  # guessed from the bit rate
 # PyAV 18 would refuse a file whose tags are not UTF-8.
@@ -29,8 +29,8 @@ def is_out_of_resources(error: Exception) -> bool:
     return isinstance(error, MemoryError) or getattr(error, "errno", None) in exhausted
 
 
-class _Nameless:
-    """FFmpeg must not see the file's name, or the extension would sway its choice of format."""
+class _UnnamedFile:
+    """FFmpeg must not see the file's name, or the extension would affect its choice of format."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.read = file.read
@@ -55,7 +55,7 @@ def opened(request: DecodeRequest, heartbeat: Callable[[], None]) -> Iterator[Me
     with open(request.path, "rb") as file:  # noqa: PTH123 - the path is bytes
         try:
             with _captured_log() as log_lines:
-                container = av.open(_Nameless(file), "r", options=options, **_ANY_TAGS)  # type: ignore[call-overload]
+                container = av.open(_UnnamedFile(file), "r", options=options, **_ANY_TAGS)  # type: ignore[call-overload]
         except (av.FFmpegError, ValueError) as error:
             if is_out_of_resources(error):
                 raise
@@ -102,9 +102,10 @@ class Media:
         self._heartbeat = heartbeat
         self.oversize = any("Picture size" in line[2] for line in log_lines)
         self.origin = (container.start_time or 0) / av.time_base
+        # The duration in the header, in seconds. It may be wrong.
         self.claimed = container.duration / av.time_base if container.duration else None
-        self._furthest = 0.0  # of any stream
-        self._damage: list[float] = []  # the first time and the last
+        self._furthest = 0.0  # the latest packet end of any stream, in seconds
+        self._damage: list[float] = []  # the times of the first and the last damaged packet
         self._read_to_the_end = False
 
     @property
@@ -131,9 +132,9 @@ class Media:
         return max(videos, key=_preference, default=None)
 
     def packets(self, stream: Any) -> Iterator[tuple[float | None, Any]]:
-        """The stream's packets with their times, which are None where the file has no stamp.
+        """The stream's packets with their times, which are None where the file has no timestamp.
 
-        Where a broadcast format restarts its clock, the stamps are shifted to run on.
+        Where a broadcast format restarts its clock, the timestamps are shifted to continue.
         """
         if stream.codec_context is None:
             raise JobError(
@@ -150,7 +151,7 @@ class Media:
         index = stream.index
         tick = ticks[index]
         origin = self.origin
-        clock = _RunningClock(tick)
+        clock = _ContinuousClock(tick)
         for batch in self._demuxed(1 if self.picture() else BATCH_PACKETS):
             self._heartbeat()
             ends = [
@@ -202,7 +203,7 @@ class Media:
         return frames
 
     def warm_up(self, stream: Any, packets: Iterable[tuple[float | None, Any]]) -> None:
-        """Decodes packets for the state that they leave. The first few may well fail."""
+        """Decodes packets only to restore the decoder's state. Their errors are not damage."""
         damage = self._damage
         self.decoded_batch(stream, packets)
         self._damage = damage
@@ -216,7 +217,7 @@ class Media:
         self.request.check_length(time)
 
     def refuse_overlong(self, stream: Any) -> None:
-        """If the header says too long, or nothing, the packets' stamps decide. Decodes nothing."""
+        """If the header's duration is too long or missing, checks the packets' timestamps."""
         if (
             min(self.claimed or math.inf, self.request.end) - self.request.start
             > self.request.limits.seconds
@@ -234,8 +235,8 @@ class Media:
         return self.report().end(kind, self.request.start, reached)
 
 
-class _RunningClock:
-    """Shifts a stream's timestamps to run on where a broadcast format restarts them."""
+class _ContinuousClock:
+    """Shifts a stream's timestamps to continue where a broadcast format restarts them."""
 
     def __init__(self, tick: float) -> None:
         self._tick = tick  # seconds

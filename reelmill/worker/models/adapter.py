@@ -20,17 +20,17 @@ from reelmill.worker.models.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-LONGEST_WINDOW = 32768
+MAX_CONTEXT_LENGTH = 32768  # tokens
 
 
 class Adapter:
-    """Made cheaply, so that a worker can plan its memory before it loads any weights."""
+    """One checkpoint of a family. It loads no weights until `start`, so memory can be planned."""
 
-    role: ClassVar[str]  # speech or vision
+    role: ClassVar[str]  # speech, vision or language
     gives_embeds: ClassVar[bool] = False
     needs_vllm: ClassVar[bool] = False
     overflows_in_float16: ClassVar[bool] = False
-    longest_window: ClassVar[int] = LONGEST_WINDOW
+    max_context_length: ClassVar[int] = MAX_CONTEXT_LENGTH
     engine: Engine  # set before `start`, if `generator` gives one
 
     @classmethod
@@ -59,23 +59,26 @@ class Adapter:
         return getattr(self.config, "llm_config", None) or self.config.get_text_config(decoder=True)
 
     @property
-    def engine_window(self) -> int:
-        return min(getattr(self.text_config, "max_position_embeddings", 4096), self.longest_window)
+    def engine_context_length(self) -> int:
+        return min(
+            getattr(self.text_config, "max_position_embeddings", 4096), self.max_context_length
+        )
 
     def read_stop_ids(self) -> tuple[int, ...]:
         stops = self.checkpoint.json("generation_config.json").get("eos_token_id")
         stops = stops or getattr(self.text_config, "eos_token_id", None) or self.vocabulary.end
         return (stops,) if isinstance(stops, int) else tuple(stops or ())
 
-    def window_bytes(self) -> int:
-        """The attention cache of one full window. Every layer is counted as attention."""
+    def sequence_cache_bytes(self) -> int:
+        """The KV cache of one full context. Every layer is counted as attention."""
         text = self.text_config
-        head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-        heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
-        token = 2 * text.num_hidden_layers * heads * head * self.dtype.itemsize
-        return int(token * self.engine_window)
+        head_dim = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+        kv_heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
+        token_bytes = 2 * text.num_hidden_layers * kv_heads * head_dim * self.dtype.itemsize
+        return int(token_bytes * self.engine_context_length)
 
     def footprint(self) -> Footprint:
+        """The GPU memory that it will need."""
         raise NotImplementedError
 
     def generator(self, cache: Path) -> Generator | None:
@@ -94,7 +97,7 @@ class Adapter:
             await self.engine.close()
 
     def weights(self, *prefixes: str) -> dict[str, Any]:
-        """The tensors whose keys start so, on the device. No others are read."""
+        """The tensors whose keys have one of these prefixes, on the device. No others are read."""
         weights = {}
         for name, tensor in self.checkpoint.tensors(*prefixes):
             if tensor.itemsize < 2 or not tensor.is_floating_point():
@@ -117,7 +120,7 @@ class SpeechAdapter(Adapter):
 
 
 class EmbedsAdapter(Adapter):
-    """Our encoder, and the decoder alone in the engine."""
+    """The embeds route: the encoder runs in the worker, and only the decoder in the engine."""
 
     gives_embeds = True
     decoder_keys: ClassVar[DecoderKeys]
@@ -128,7 +131,7 @@ class EmbedsAdapter(Adapter):
             raise ModelError(
                 f"{self.name} has 3-D positions, which its family's route would silently lose"
             )
-        self.window = self.engine_window
+        self.context_length = self.engine_context_length
         self.stop_ids = self.read_stop_ids()
 
     def footprint(self) -> Footprint:
@@ -137,10 +140,12 @@ class EmbedsAdapter(Adapter):
         decoder = self.checkpoint.loaded_bytes(size, *keys.body, *keys.head)
         encoder = self.checkpoint.loaded_bytes(size, "") - decoder
         sequences = 256 if self.role == "speech" else 64
-        return Footprint(self.name, encoder, decoder, self.window_bytes(), sequences)
+        return Footprint(self.name, encoder, decoder, self.sequence_cache_bytes(), sequences)
 
     def generator(self, cache: Path) -> Generator:
         folder = extracted_decoder(
             self.checkpoint, self.text_config, self.decoder_keys, self.stop_ids, cache
         )
-        return Generator(folder, self.window, self.stop_ids, reuses_prefixes=self.role == "vision")
+        return Generator(
+            folder, self.context_length, self.stop_ids, reuses_prefixes=self.role == "vision"
+        )

@@ -27,19 +27,19 @@ class ModelError(ReelmillError):
 
 
 class Checkpoint:
-    def __init__(self, name: str, folder: Path, trusted: bool) -> None:
+    def __init__(self, name: str, folder: Path, trust_remote_code: bool) -> None:
         self.name = name
         self.folder = folder.absolute()
-        self.trusted = trusted
+        self.trust_remote_code = trust_remote_code
         self.revision = folder.name  # a commit, in Hugging Face's cache
         if folder.parent.name != "snapshots":
             files = [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in folder.glob("*.*")]
             self.revision = digest(sorted(files))
-        self._check()
+        self._check_complete()
 
     @classmethod
-    def at_hand(cls, name: str, settings: Settings) -> Checkpoint | None:
-        """A folder, or a whole copy from an earlier download."""
+    def find_local(cls, name: str, settings: Settings) -> Checkpoint | None:
+        """A folder, or a complete earlier download. Never contacts a hub."""
         if (folder := Path(name).expanduser()).is_dir():
             return cls(name, folder, settings.trust_remote_code)
         if name.startswith(("/", "~", ".")):
@@ -52,14 +52,14 @@ class Checkpoint:
     @classmethod
     def find(cls, name: str, settings: Settings) -> Checkpoint:
         """`name` is a folder, or a hub's name for it with an optional `@revision`."""
-        if found := cls.at_hand(name, settings):
+        if found := cls.find_local(name, settings):
             return found
         return cls(name, _download(name, settings), settings.trust_remote_code)
 
     @classmethod
     def find_config(cls, name: str, settings: Settings) -> dict[str, Any]:
         """Its config.json. Nothing else is fetched."""
-        if found := cls.at_hand(name, settings):
+        if found := cls.find_local(name, settings):
             return found.json("config.json")
         if config := _read_json(name, _download(name, settings, config_only=True) / "config.json"):
             return config
@@ -85,7 +85,10 @@ class Checkpoint:
         return [self.folder / name for name in sorted(names or ["model.safetensors"])]
 
     def loaded_bytes(self, float_size: int, *prefixes: str) -> int:
-        """Of the weights whose keys start so. Quantised ones stay as stored. Reads only headers."""
+        """The size of the weights with these key prefixes, once loaded. Reads only headers.
+
+        A float takes `float_size` bytes, and a quantised weight keeps its stored size.
+        """
         total = 0
         for file, key in self._keys():
             if key.startswith(prefixes):
@@ -96,7 +99,7 @@ class Checkpoint:
         return total
 
     def tensors(self, *prefixes: str) -> Iterator[tuple[str, torch.Tensor]]:
-        """The weights whose keys start so, without that prefix. No others are read."""
+        """The weights with these key prefixes, by the rest of their keys. No others are read."""
         for file, key in self._keys():
             if prefix := next((each for each in prefixes if key.startswith(each)), None):
                 yield key.removeprefix(prefix), file.get_tensor(key)
@@ -109,18 +112,18 @@ class Checkpoint:
             except SafetensorError as error:
                 raise ModelError(f"{self.name} has a damaged {shard.name}: {error}") from None
 
-    def _load(self, kind: Any) -> Any:
+    def _load(self, auto_class: Any) -> Any:
         try:
-            return kind.from_pretrained(self.folder, trust_remote_code=self.trusted)
+            return auto_class.from_pretrained(self.folder, trust_remote_code=self.trust_remote_code)
         except Exception as error:  # transformers raises anything
             reason = str(error).strip().partition("\n")[0]
             if "trust_remote_code" in str(error):
                 reason = "it runs code of its own. To allow that, set REELMILL_TRUST_REMOTE_CODE=1"
             raise ModelError(f"{self.name} cannot be loaded: {reason}") from None
 
-    def _check(self) -> None:
+    def _check_complete(self) -> None:
         needed = [self.folder / "config.json", *self.shards]
-        if self.trusted:
+        if self.trust_remote_code:
             classes = map(str, self.json("config.json").get("auto_map", {}).values())
             needed += [self.folder / f"{c.partition('.')[0]}.py" for c in classes if "--" not in c]
         for path in needed:

@@ -38,12 +38,12 @@ FAMILIES: dict[str, type[Adapter]] = {
 
 
 def family_of(name: str, config: dict[str, Any], role: str) -> type[Adapter]:
-    """From a checkpoint's config.json. Raises, with the reason, if it cannot play the role."""
+    """From a checkpoint's config.json. Raises, with the reason, if it does not suit the role."""
     if role == LanguageIdentifier.role:
         return LanguageIdentifier
-    kind = config.get("model_type", "")
+    model_type = config.get("model_type", "")
     architectures = config.get("architectures") or []
-    family = next((FAMILIES[key] for key in (kind, *architectures) if key in FAMILIES), None)
+    family = next((FAMILIES[key] for key in (model_type, *architectures) if key in FAMILIES), None)
     if family:
         reason = family.objection(config) if family.role == role else f"it is for {family.role}"
         if not reason:
@@ -54,9 +54,10 @@ def family_of(name: str, config: dict[str, Any], role: str) -> type[Adapter]:
         from reelmill.worker.engines.vllm_models import objection
 
         if (reason := objection(architectures, role)) == "":
-            log.warning("model.untested", extra={"model": name, "type": kind})
+            log.warning("model.untested", extra={"model": name, "type": model_type})
             return NativeSpeech if role == "speech" else NativeVideo
     known = ", ".join(key for key, each in FAMILIES.items() if each.role == role)
     raise ModelError(
-        f"{name}, a {kind!r} model, cannot be the {role} model: {reason}. These types can: {known}"
+        f"{name}, a {model_type!r} model, cannot be the {role} model: {reason}. "
+        f"These types can: {known}"
     )

@@ -18,7 +18,7 @@ _FILES += ["model.safetensors", "model-*.safetensors", "model.safetensors-*.safe
 
 
 def cached(name: str, settings: Settings) -> Path | None:
-    """Asks no hub. A download from Hugging Face that was cut short may lack files."""
+    """An earlier download, found offline. An interrupted one from Hugging Face may lack files."""
     if name.startswith(MODELSCOPE):
         return folder if (folder := _modelscope_folder(name, settings)).exists() else None
     with contextlib.suppress(OSError, ValueError):
@@ -56,7 +56,7 @@ def _modelscope_folder(name: str, settings: Settings) -> Path:
 
 
 def _from_modelscope(name: str, settings: Settings, config_only: bool) -> Path:
-    """The folder appears whole or not at all. A draft that was cut short is resumed."""
+    """Downloads into a draft folder and renames it. An interrupted download is resumed."""
     try:
         from modelscope_hub.compat import snapshot_download
     except ImportError:

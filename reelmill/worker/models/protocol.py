@@ -1,4 +1,4 @@
-"""What the pipelines ask of a model."""
+"""The interfaces through which the pipelines use speech and vision models."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def given_language(spec: JobSpec) -> str | None:
 
 
 def token_budget(sampling: Sampling, seconds: float) -> int:
-    """More than any language needs for a clip so long, so that a loop ends early."""
+    """The output token limit: enough for any language, yet low enough to end a loop early."""
     return sampling.max_tokens or 32 + int(16 * seconds)
 
 
@@ -56,7 +56,7 @@ class Phrase(NamedTuple):
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """What a model made of one window."""
+    """A model's output for one window."""
 
     phrases: list[Phrase]
     language: str | None
@@ -83,7 +83,7 @@ class Model(Protocol):
 
 
 class SpeechModel(Model, Protocol):
-    """Windows of sound in, timed text out. Whether it has an engine is its own affair."""
+    """Windows of sound in, timed text out. It may or may not use an engine."""
 
     has_language_model: bool  # so it can loop, or echo its hints
     artifacts: frozenset[str]  # that a transcript can have
@@ -92,7 +92,8 @@ class SpeechModel(Model, Protocol):
     def check(self, spec: JobSpec) -> str | None:
         """The job's language as this model names it. Raises `unsupported_option`."""
 
-    async def detect_language(self, samples: Samples) -> str | None: ...
+    async def detect_language(self, samples: Samples) -> str | None:
+        """A language code, or None if the model cannot detect one."""
 
     async def transcribe(self, samples: Samples, options: DecodeOptions) -> Hypothesis: ...
 
@@ -121,7 +122,7 @@ class Frame(NamedTuple):
 class VisionModel(Model, Protocol):
     engine: Engine
     gives_embeds: bool  # False on the native route
-    window: int  # tokens
+    context_length: int  # tokens of prompt and output together
     side: int  # of a frame, in pixels
     cells: int  # tokens of a whole frame
 
@@ -132,17 +133,17 @@ class VisionModel(Model, Protocol):
 
     async def encode(self, frames: np.ndarray, pruning: PruningOptions) -> EncodedFrames: ...
 
-    def count(self, texts: Sequence[str]) -> list[int]: ...
+    def count_tokens(self, texts: Sequence[str]) -> list[int]: ...
 
     def frame_tokens(self, frame: Frame) -> int:
         """What the frame adds to a prompt, with its time label."""
 
     def prompt(
-        self, frames: Sequence[Frame], seconds: float | None, text: str, opening: str = ""
+        self, frames: Sequence[Frame], seconds: float | None, text: str, answer_prefix: str = ""
     ) -> Prompt:
         """The frames of a video this long, or of a still image if None, and then plain text.
 
-        `opening` is prefilled as the start of the answer.
+        `answer_prefix` is prefilled as the start of the answer.
         """
 
     def word_ids(self, text: str) -> list[int]:

@@ -50,7 +50,7 @@ class Vocabulary:
     def _encode(self, text: str) -> tuple[int, ...]:
         return tuple(self._plain.encode(text, add_special_tokens=False).ids)
 
-    def count(self, texts: Sequence[str]) -> list[int]:
+    def count_tokens(self, texts: Sequence[str]) -> list[int]:
         """The number of tokens in each text."""
         return list(map(len, self._plain.encode_batch_fast(texts, add_special_tokens=False)))
 

@@ -27,36 +27,37 @@ class Attempt:
         self.spec = record.definition.spec
         self.result = record.blank_result()
         self.progress = 0.0
-        self._open: collections.Counter[str] = collections.Counter()
+        self._in_stage: collections.Counter[str] = collections.Counter()  # blocks inside each
 
     def warn(self, *warnings: str) -> None:
         self.result.warnings += [text for text in warnings if text not in self.result.warnings]
 
-    def advance(self, share: float) -> None:
-        self.progress = min(max(self.progress, share), 0.99)
+    def advance(self, progress: float) -> None:
+        """Progress never falls, and stays below 1 while the job runs."""
+        self.progress = min(max(self.progress, progress), 0.99)
 
     @contextlib.contextmanager
     def timing(self, stage: str) -> Iterator[None]:
         """Counts the time during which any part of the job is in this stage."""
         timings = self.result.timings
-        if not self._open[stage]:
+        if not self._in_stage[stage]:
             timings[stage] = timings.get(stage, 0) - time.perf_counter()
-        self._open[stage] += 1
+        self._in_stage[stage] += 1
         try:
             yield
         finally:
-            self._open[stage] -= 1
-            if not self._open[stage]:
+            self._in_stage[stage] -= 1
+            if not self._in_stage[stage]:
                 timings[stage] = round(timings[stage] + time.perf_counter(), 4)
 
     async def checkpointed(
-        self, facts: list[Any], kind: type[T], work: Callable[[], Awaitable[T]]
+        self, key: list[Any], kind: type[T], work: Callable[[], Awaitable[T]]
     ) -> T:
-        """Do one window's work, unless an earlier attempt did with the same input and `facts`."""
+        """Runs `work` and stores its result, or reuses an earlier attempt's with the same `key`."""
         if "raw" in self.spec.artifacts or "embeddings" in self.spec.artifacts:
             return await work()
         items = ItemStore(self.store, f"{job_folder(self.id)}windows/")
-        name = digest(self.content, self.spec.options(), facts)
+        name = digest(self.content, self.spec.options(), key)
         if self.record.attempt > 1 and (done := await items.get(name, kind)) is not None:
             return done
         done = await work()

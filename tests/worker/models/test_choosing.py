@@ -114,6 +114,6 @@ def test_engine_arguments_reach_vllm(tmp_path, monkeypatch):
     assert (got.trust_remote_code, settings.gpus_per_worker) == (False, 2)
 
 
-def test_several_cards_share_an_engine_but_not_our_encoder():
+def test_several_gpus_share_an_engine_but_not_our_encoder():
     shared = Footprint("eyes", GIB, 60 * GIB, 4 * GIB, 64).on_one_of(4, quantised=False)
     assert shared[1:4] == (GIB, 15 * GIB, GIB)

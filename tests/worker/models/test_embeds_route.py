@@ -22,7 +22,7 @@ UNPRUNED = PruningOptions(0.0, "embeddings")
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return random_models.smolvlm(tmp_path_factory.mktemp("smolvlm"), window=2048)
+    return random_models.smolvlm(tmp_path_factory.mktemp("smolvlm"), context_length=2048)
 
 
 @pytest.fixture(scope="module")
@@ -159,14 +159,14 @@ def test_penalties_stay_right_through_reused_slots_and_preemption(smol, oracle):
     assert sum(completion.cut_off for completion in completions) >= 6
 
 
-def test_favoured_tokens_gain_on_the_others(smol):
+def test_biased_tokens_gain_on_the_others(smol):
     prompt = prompt_of(smol, 15, 2)
-    favoured = range(100, 356)
+    biased_ids = range(100, 356)
     plain, biased = (
-        smol.run(smol.model.engine.generate(Request(prompt, Sampling(), 30, favoured=some))).ids
-        for some in ((), favoured)
+        smol.run(smol.model.engine.generate(Request(prompt, Sampling(), 30, biased_ids=some))).ids
+        for some in ((), biased_ids)
     )
-    assert np.isin(biased, favoured).mean() > 0.7 > np.isin(plain, favoured).mean()
+    assert np.isin(biased, biased_ids).mean() > 0.7 > np.isin(plain, biased_ids).mean()
 
 
 def test_a_request_ends_soon_after_its_condition_holds(smol):

@@ -73,12 +73,12 @@ def test_a_model_of_the_wrong_kind_or_without_weights_is_refused_by_name(folder,
         adapter_for(str(tmp_path), "speech", CPU, Settings())
 
 
-def test_two_models_share_a_card_within_its_budget():
+def test_two_models_share_a_gpu_within_its_budget():
     allowances = split_gpu([SPEECH, VISION], free=23 * GIB, total=24 * GIB, share=0.9)
     fixed = (1 + 2 + 3 + 2) * GIB + (1 + 2 + 4 + 2) * GIB
     assert fixed + sum(each.cache_bytes for each in allowances) == pytest.approx(0.9 * 24 * GIB)
-    assert allowances[0].cache_bytes > SPEECH.window_bytes
-    assert allowances[1].cache_bytes > VISION.window_bytes
+    assert allowances[0].cache_bytes > SPEECH.sequence_cache_bytes
+    assert allowances[1].cache_bytes > VISION.sequence_cache_bytes
 
 
 def test_models_that_do_not_fit_are_refused_with_the_figures():

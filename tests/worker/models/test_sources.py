@@ -101,7 +101,7 @@ def test_pull_fetches_a_revision_without_code_or_pickles_and_then_needs_no_hub(
 
     hub.asked.clear()
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    found = Checkpoint.at_hand(name, Settings(home=str(tmp_path / ".reelmill")))
+    found = Checkpoint.find_local(name, Settings(home=str(tmp_path / ".reelmill")))
     assert done.stdout == f"speech\t{name}\t{found.folder}\n"
     assert (found.folder / "model.safetensors").read_bytes() == hub.files["model.safetensors"]
     assert not hub.asked

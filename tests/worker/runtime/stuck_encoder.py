@@ -11,14 +11,14 @@ from tests.fakes import FakeSpeech
 
 
 class StuckVision(FakeSpeech):
-    window = 8192
+    context_length = 8192
     side = 512
     cells = 64
 
     def pruning(self, spec):
         return PruningOptions(0.5, "embeddings")
 
-    def count(self, texts):
+    def count_tokens(self, texts):
         return [len(text.split()) for text in texts]
 
     async def encode(self, frames, pruning):

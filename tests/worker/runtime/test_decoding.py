@@ -81,7 +81,7 @@ def test_a_timeout_does_the_same(cluster, worker, path, short_talk):
 
 def test_a_long_job_does_not_starve_short_ones(cluster, worker, path, short_talk):
     job_id = cluster.submit_blocked(worker, path)
-    wait_until(lambda: len(worker.events(job_id)) >= 8)  # all the lanes that it may take
+    wait_until(lambda: len(worker.events(job_id)) >= 8)  # all the window slots that it may take
     shorts = [cluster.submit(short_talk) for _ in range(3)]
     assert {cluster.wait_for_end(short) for short in shorts} == {("succeeded", 1)}
     assert worker.events(job_id) == ["start"] * 8

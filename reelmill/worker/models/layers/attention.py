@@ -25,22 +25,22 @@ def fastest_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torc
 def packed_attention(
     queries: list[int], keys: list[int], device: torch.device
 ) -> Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]:
-    """Attention over `[rows, heads, width]` tensors that hold runs of these lengths, end to end."""
-    even = len({*queries, *keys}) == 1
+    """Attention over `[rows, heads, width]` tensors of concatenated sequences of these lengths."""
+    same_length = len({*queries, *keys}) == 1
     starts = [
         torch.tensor([0, *lengths]).cumsum(0).int().to(device, non_blocking=True)
         for lengths in (queries, keys)
     ]
 
     def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        if even:
+        if same_length:
             return _attention(*(x.unflatten(0, (len(keys), -1)) for x in (q, k, v))).flatten(0, 1)
         if q.is_cuda and q.dtype != torch.float32 and torch.cuda.is_bf16_supported(False):
             from torch.nn.attention.varlen import varlen_attn
 
             return varlen_attn(q, k, v, starts[0], starts[1], max(queries), max(keys))  # type: ignore[return-value]
-        runs = zip(q.split(queries), k.split(keys), v.split(keys), strict=True)
-        return torch.cat([_attention(*(x[None] for x in run))[0] for run in runs])
+        sequences = zip(q.split(queries), k.split(keys), v.split(keys), strict=True)
+        return torch.cat([_attention(*(x[None] for x in qkv))[0] for qkv in sequences])
 
     return attend
 

@@ -14,6 +14,7 @@ class Weights(dict[str, torch.Tensor]):
         raise ModelError(f"the checkpoint lacks the encoder weight {name}")
 
     def pair(self, name: str) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """A layer's weight and bias."""
         return self[f"{name}.weight"], self.get(f"{name}.bias")
 
     def linear(self, name: str, values: torch.Tensor) -> torch.Tensor:
@@ -25,6 +26,7 @@ class Weights(dict[str, torch.Tensor]):
     def add_and_norm(
         self, name: str, hidden: torch.Tensor, branch: torch.Tensor, epsilon: float = 1e-5
     ) -> torch.Tensor:
+        """Adds `branch` to `hidden` in place, and returns the sum's layer norm."""
         return add_and_norm(hidden, branch, self[f"{name}.weight"], self[f"{name}.bias"], epsilon)
 
     def scale(self, name: str, factor: float) -> None:
@@ -34,7 +36,7 @@ class Weights(dict[str, torch.Tensor]):
                 tensor.mul_(factor)
 
     def fuse_qkv(self, attention: str) -> None:
-        """Replace the three projections with one, named `qkv`."""
+        """Replaces the three projections with one, named `qkv`."""
         names = [f"{attention}.{letter}_proj" for letter in "qkv"]
         weights, biases = zip(*map(self.pair, names), strict=True)
         self[f"{attention}.qkv.weight"] = torch.cat(weights)

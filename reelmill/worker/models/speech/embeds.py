@@ -21,24 +21,26 @@ MAX_INSTRUCTION_TOKENS = 1024
 
 class EmbedsSpeech(EmbedsAdapter, SpeechAdapter):
     artifacts = frozenset({"raw", "embeddings"})
-    longest_window = 8192
-    wave_seconds: ClassVar[float] = 0  # see `Waves`; for an encoder that takes much of the card
+    max_context_length = 8192
+    wave_seconds: ClassVar[float] = 0  # see `Waves`; for an encoder that takes much of the GPU
 
     def load_encoder(self) -> Callable[[Sequence[Samples]], list[torch.Tensor]]:
-        """It gives each clip's rows, on the CPU."""
+        """The encoder maps clips to their embeddings, each `[rows, width]` on the CPU."""
         raise NotImplementedError
 
     def instruction(self, given: str | None, hints: tuple[str, ...]) -> str:
+        """The prompt's text, from the job's prompt and hints."""
         raise NotImplementedError
 
     def prompt(self, rows: torch.Tensor, instruction: str, language: str | None = None) -> Prompt:
         raise NotImplementedError
 
-    def read(self, ids: list[int], language: str | None) -> tuple[str, str | None]:
-        """The words and their language, from what the model wrote."""
+    def parse_output(self, ids: list[int], language: str | None) -> tuple[str, str | None]:
+        """The text and its language, from the output tokens."""
         raise NotImplementedError
 
     def language_code(self, given: str) -> str:
+        """The job's language as the model names it. By default a model takes none."""
         message = f"{self.name} finds the language by itself: leave `language` out."
         raise JobError("unsupported_option", message)
 
@@ -72,19 +74,18 @@ class EmbedsSpeech(EmbedsAdapter, SpeechAdapter):
         prompt = self.prompt(
             rows, self.instruction(options.instruction, options.hints), options.language
         )
-        budget = min(token_budget(options.sampling, seconds), self.window - len(prompt.ids))
+        budget = min(token_budget(options.sampling, seconds), self.context_length - len(prompt.ids))
         with options.timing("generate"):
             completion = await self.engine.generate(
                 Request(prompt, options.sampling, budget, keep_raw=options.keep_raw)
             )
-        text, language = self.read(completion.ids, options.language)
+        text, language = self.parse_output(completion.ids, options.language)
         phrases = [Phrase(0, seconds, text)] if text else []
         return Hypothesis(
             phrases, language, completion.cut_off, len(completion.ids), completion.raw, rows
         )
 
     def _encode(self, entries: list[BatchItem[Samples]]) -> None:
-        for entry, rows in zip(
-            entries, self.encoder([entry.item for entry in entries]), strict=True
-        ):
+        embeddings = self.encoder([entry.item for entry in entries])
+        for entry, rows in zip(entries, embeddings, strict=True):
             entry.resolve(rows)

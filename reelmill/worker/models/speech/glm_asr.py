@@ -23,14 +23,14 @@ from reelmill.worker.models.speech.embeds import EmbedsSpeech
 from reelmill.worker.transfer import to_host
 
 INSTRUCTION = "Please transcribe this audio into text"
-MERGED = 4  # encoder positions that make one row of the prompt
-CLIPS_AT_ONCE = 8
+MERGE_FACTOR = 4  # encoder positions that make one row of the prompt
+MAX_BATCH = 8
 
 
 def rows_of(samples: int) -> int:
     """How many of the encoder's rows hold real audio: 12.5 a second."""
     positions = (-(-samples // HOP) + 1) // 2
-    return max(positions // MERGED, 1)
+    return max(positions // MERGE_FACTOR, 1)
 
 
 class GlmAudioEncoder:
@@ -48,12 +48,13 @@ class GlmAudioEncoder:
             self._tower.fuse_qkv(f"layers.{layer}.self_attn")
         device = tower["conv1.weight"].device
         self.features = LogMel(audio.num_mel_bins, str(device))
-        self._head = audio.hidden_size // audio.num_attention_heads
-        turned = int(self._head * audio.rope_parameters.get("partial_rotary_factor", 1))
-        speeds = 1 / audio.rope_parameters["rope_theta"] ** (torch.arange(0, turned, 2) / turned)
-        angles = (torch.arange(1500)[:, None] * speeds).to(device)
+        self._head_dim = audio.hidden_size // audio.num_attention_heads
+        rotary_dim = int(self._head_dim * audio.rope_parameters.get("partial_rotary_factor", 1))
+        exponents = torch.arange(0, rotary_dim, 2) / rotary_dim
+        frequencies = 1 / audio.rope_parameters["rope_theta"] ** exponents
+        angles = (torch.arange(1500)[:, None] * frequencies).to(device)
         self._cos, self._sin = angles.cos(), angles.sin()
-        silence = self.features([np.zeros(HOP, np.float32)] * CLIPS_AT_ONCE)
+        silence = self.features([np.zeros(HOP, np.float32)] * MAX_BATCH)
         with torch.inference_mode():
             self._graphs = BatchGraphs(self.tower, silence.to(tower["conv1.weight"].dtype))
 
@@ -61,17 +62,17 @@ class GlmAudioEncoder:
         """Each clip's rows, on the CPU. One batch is staged while the one before it runs."""
         projector = self._projector
         counts = [rows_of(len(clip)) for clip in clips]
-        real = []
+        unpadded = []
         for batch in self._graphs.batches(len(clips)):
             merged = self._graphs(self.features(clips[batch]))
-            real.append(
+            unpadded.append(
                 torch.cat([rows[:n] for rows, n in zip(merged, counts[batch], strict=True)])
             )
-        wide = self._projector_activation(projector.linear("linear_1", torch.cat(real)))
-        return list(to_host(projector.linear("linear_2", wide)).split(counts))
+        intermediate = self._projector_activation(projector.linear("linear_1", torch.cat(unpadded)))
+        return list(to_host(projector.linear("linear_2", intermediate)).split(counts))
 
     def tower(self, features: torch.Tensor) -> torch.Tensor:
-        """`[clips, 375, MERGED * width]`, padding included."""
+        """`[clips, 375, MERGE_FACTOR * width]`, padding included."""
         tower = self._tower
         layers = self._config.num_hidden_layers
         hidden = F.gelu(F.conv1d(features, *tower.pair("conv1"), padding=1))
@@ -83,16 +84,17 @@ class GlmAudioEncoder:
             name = f"layers.{layer}"
             attended = self._attend(f"{name}.self_attn", normed)
             normed = tower.add_and_norm(f"{name}.post_attention_layernorm", hidden, attended)
-            wide = self._activation(tower.linear(f"{name}.mlp.fc1", normed))
-            normed = tower.add_and_norm(next_norm, hidden, tower.linear(f"{name}.mlp.fc2", wide))
-        return normed.view(len(features), -1, MERGED * hidden.shape[-1])
+            intermediate = self._activation(tower.linear(f"{name}.mlp.fc1", normed))
+            branch = tower.linear(f"{name}.mlp.fc2", intermediate)
+            normed = tower.add_and_norm(next_norm, hidden, branch)
+        return normed.view(len(features), -1, MERGE_FACTOR * hidden.shape[-1])
 
     def _attend(self, name: str, normed: torch.Tensor) -> torch.Tensor:
-        queries = self._config.num_attention_heads
-        keys = self._config.num_key_value_heads
-        heads = self._tower.linear(f"{name}.qkv", normed).unflatten(-1, (-1, self._head))
-        rotate(heads[:, :, : queries + keys], self._cos, self._sin)
-        q, k, v = heads.transpose(1, 2).split([queries, keys, keys], dim=1)
+        query_heads = self._config.num_attention_heads
+        kv_heads = self._config.num_key_value_heads
+        heads = self._tower.linear(f"{name}.qkv", normed).unflatten(-1, (-1, self._head_dim))
+        rotate(heads[:, :, : query_heads + kv_heads], self._cos, self._sin)
+        q, k, v = heads.transpose(1, 2).split([query_heads, kv_heads, kv_heads], dim=1)
         attended = fastest_attention(q, k, v)
         return self._tower.linear(f"{name}.o_proj", attended.transpose(1, 2).flatten(2))
 
@@ -123,10 +125,10 @@ class GlmAsr(EmbedsSpeech):
         pieces: list[Any] = [user, "\n", begin, rows, end, user, "\n", instruction, assistant, "\n"]
         return self.vocabulary.lay_out(pieces, self.config.audio_token_id)
 
-    def read(self, ids: list[int], language: str | None) -> tuple[str, str | None]:
+    def parse_output(self, ids: list[int], language: str | None) -> tuple[str, str | None]:
         """It never names the language, and may answer: The spoken content of the audio is "..."."""
         text = self.vocabulary.decode(ids).strip()
-        framed = re.fullmatch(
+        quoted = re.fullmatch(
             r"""(?s)The [a-z ]+ of the (?:input )?audio is:? (["'])(.*)\1\.?""", text
         )
-        return framed[2] if framed else text, None
+        return quoted[2] if quoted else text, None

@@ -24,15 +24,17 @@ from reelmill.worker.transfer import to_numpy
 
 class NativeSpeech(SpeechAdapter):
     needs_vllm = True
-    longest_window = 4096
+    max_context_length = 4096
 
     def footprint(self) -> Footprint:
         weights = self.checkpoint.loaded_bytes(self.dtype.itemsize, "")
-        return Footprint(self.name, 0, weights, self.window_bytes(), 256, ENCODER_WORKING_BYTES)
+        return Footprint(
+            self.name, 0, weights, self.sequence_cache_bytes(), 256, ENCODER_WORKING_BYTES
+        )
 
     def generator(self, cache: Path) -> Generator:
         stops = self.read_stop_ids()
-        return Generator(self.checkpoint.folder, self.engine_window, stops, native=Speech())
+        return Generator(self.checkpoint.folder, self.engine_context_length, stops, native=Speech())
 
     def start(self) -> None:
         self._transcription: Any = self.engine.transcription  # type: ignore[attr-defined]

@@ -27,13 +27,13 @@ from reelmill.worker.models.speech.embeds import EmbedsSpeech
 from reelmill.worker.models.vocabulary import Piece
 from reelmill.worker.transfer import to_host
 
-SHORTEST = 8000  # samples; the model was trained on clips padded to this
-CHUNKS_AT_ONCE = 192  # through the convolutions, each of which takes 3 MiB
+MIN_SAMPLES = 8000  # samples; the model was trained on clips padded to this
+CONVOLUTION_BATCH = 192  # in one pass of the convolutions; each takes 3 MiB
 CODES = {name.lower(): code for code, name in NAMES.items()}
 
 
 class Qwen3AudioEncoder:
-    """Seconds are convolved one by one, and attend within runs of a few. No padding is encoded."""
+    """Convolves one-second chunks, then attends within groups of a few. No padding is encoded."""
 
     def __init__(self, config: Any, weights: dict[str, torch.Tensor]) -> None:
         self._config = config
@@ -47,16 +47,16 @@ class Qwen3AudioEncoder:
         self.features = LogMel(config.num_mel_bins, str(out.device))
         self._chunk = 2 * config.n_window  # frames
         self._chunk_rows = -(-self._chunk // 8)
-        self._run = self._chunk_rows * (config.n_window_infer // self._chunk)
+        self._group_rows = self._chunk_rows * (config.n_window_infer // self._chunk)
         half = config.d_model // 2
-        speeds = torch.exp(-math.log(10000) / (half - 1) * torch.arange(half))
-        angles = torch.arange(self._chunk_rows)[:, None] * speeds
+        frequencies = torch.exp(-math.log(10000) / (half - 1) * torch.arange(half))
+        angles = torch.arange(self._chunk_rows)[:, None] * frequencies
         self._positions = torch.cat([angles.sin(), angles.cos()], 1).to(out)
 
     def __call__(self, clips: Sequence[Samples]) -> list[torch.Tensor]:
         weights = self._weights
         device = self._positions.device
-        clips = [np.pad(c, (0, SHORTEST - len(c))) if len(c) < SHORTEST else c for c in clips]
+        clips = [np.pad(c, (0, MIN_SAMPLES - len(c))) if len(c) < MIN_SAMPLES else c for c in clips]
         features = self.features.unpadded(clips, self._chunk).to(self._positions.dtype)
         chunks = features.unflatten(2, (-1, self._chunk)).transpose(1, 2)
         frames = torch.tensor([len(clip) // HOP for clip in clips])
@@ -64,14 +64,19 @@ class Qwen3AudioEncoder:
             0, self._chunk
         )
         rows = (filled + 7) // 8
-        real = (torch.arange(self._chunk_rows) < rows[rows > 0][:, None]).flatten().nonzero()[:, 0]
+        is_sound = torch.arange(self._chunk_rows) < rows[rows > 0][:, None]
+        unpadded = is_sound.flatten().nonzero()[:, 0]
         used = tuple(index.to(device, non_blocking=True) for index in rows.nonzero().T)
-        hidden = torch.cat([self._convolve(part) for part in chunks[used].split(CHUNKS_AT_ONCE)])
-        hidden = hidden.flatten(0, 1)[real.to(device, non_blocking=True)]
+        hidden = torch.cat([self._convolve(part) for part in chunks[used].split(CONVOLUTION_BATCH)])
+        hidden = hidden.flatten(0, 1)[unpadded.to(device, non_blocking=True)]
 
         counts = rows.sum(1).tolist()
-        runs = [min(self._run, n - start) for n in counts for start in range(0, n, self._run)]
-        attend = packed_attention(runs, runs, device)
+        groups = [
+            min(self._group_rows, n - start)
+            for n in counts
+            for start in range(0, n, self._group_rows)
+        ]
+        attend = packed_attention(groups, groups, device)
         for layer in range(self._config.encoder_layers):
             self._layer(f"layers.{layer}", hidden, attend)
         hidden = self._activation(weights.linear("proj1", weights.norm("ln_post", hidden)))
@@ -90,8 +95,9 @@ class Qwen3AudioEncoder:
         heads = weights.linear(f"{name}.self_attn.qkv", normed)
         heads = heads.unflatten(-1, (3, self._config.encoder_attention_heads, -1))
         hidden += weights.linear(f"{name}.self_attn.out_proj", attend(*heads.unbind(1)).flatten(1))
-        wide = weights.linear(f"{name}.fc1", weights.norm(f"{name}.final_layer_norm", hidden))
-        hidden += weights.linear(f"{name}.fc2", self._activation(wide))
+        normed = weights.norm(f"{name}.final_layer_norm", hidden)
+        intermediate = weights.linear(f"{name}.fc1", normed)
+        hidden += weights.linear(f"{name}.fc2", self._activation(intermediate))
 
 
 class Qwen3Asr(EmbedsSpeech):
@@ -133,7 +139,7 @@ class Qwen3Asr(EmbedsSpeech):
         return (await self.transcribe(samples, options)).language
 
     def instruction(self, given: str | None, hints: tuple[str, ...]) -> str:
-        """The model takes no orders, but it does take context."""
+        """The model follows no instructions, so the prompt and hints are given as context."""
         return "\n".join(filter(None, [given, ", ".join(hints)]))
 
     def prompt(self, rows: torch.Tensor, instruction: str, language: str | None = None) -> Prompt:
@@ -145,8 +151,8 @@ class Qwen3Asr(EmbedsSpeech):
             pieces += [f"language {NAMES[language]}", self.vocabulary.control("<asr_text>")]
         return self.vocabulary.lay_out(pieces, pad)
 
-    def read(self, ids: list[int], language: str | None) -> tuple[str, str | None]:
-        """Unless told the language, the model opens with `language German<asr_text>`."""
+    def parse_output(self, ids: list[int], language: str | None) -> tuple[str, str | None]:
+        """Unless told the language, the output begins with `language German<asr_text>`."""
         if (marker := self.vocabulary.control("<asr_text>")) in ids:
             named = self.vocabulary.decode(ids[: ids.index(marker)]).lower().split()
             language = language or CODES.get(named[-1] if named else "")

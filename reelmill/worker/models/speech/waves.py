@@ -1,8 +1,8 @@
-"""Hands encoded clips to the engine in waves.
+"""Holds encoded clips back, and releases them to the engine in large groups, called waves.
 
 The encoder and the engine are two processes, and a GPU gives equal time to each that has work. An
-engine that is fed a few clips at a time always has some, and spends its half of the card on steps
-that are nearly empty. Fed a wave, it takes full steps and then leaves the card to the encoder.
+engine that gets a few clips at a time is never idle, and spends half of the GPU's time on nearly
+empty batches. Given a wave, it runs full batches and is then idle while the encoder runs.
 """
 
 from __future__ import annotations
@@ -15,25 +15,26 @@ T = TypeVar("T")
 
 
 class Waves:
-    """A wave leaves when it holds `seconds` of sound, or when no more is being encoded."""
+    """A wave is released when it holds `seconds` of sound, or when no more is being encoded."""
 
     def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._held = 0.0
-        self._coming = 0
-        self._left = asyncio.Event()
+        self._wave_seconds = seconds
+        self._held_seconds = 0.0
+        self._clips_encoding = 0
+        self._released = asyncio.Event()
 
     async def join(self, encoding: Awaitable[T], seconds: float) -> T:
-        self._coming += 1
+        """Awaits `encoding`, of a clip of `seconds`, and then the release of its wave."""
+        self._clips_encoding += 1
         try:
             encoded = await encoding
         finally:
-            left = self._left
-            self._coming = self._coming - 1
-            self._held = self._held + seconds
-            if not self._coming or self._held >= self._seconds:
-                self._left = asyncio.Event()
-                self._held = 0.0
-                left.set()
-        await left.wait()
+            released = self._released
+            self._clips_encoding = self._clips_encoding - 1
+            self._held_seconds = self._held_seconds + seconds
+            if not self._clips_encoding or self._held_seconds >= self._wave_seconds:
+                self._released = asyncio.Event()
+                self._held_seconds = 0.0
+                released.set()
+        await released.wait()
         return encoded

@@ -12,8 +12,8 @@ class VisionAdapter(Adapter):
 
     role = "vision"
 
-    def count(self, texts: Sequence[str]) -> list[int]:
-        return self.vocabulary.count(texts)
+    def count_tokens(self, texts: Sequence[str]) -> list[int]:
+        return self.vocabulary.count_tokens(texts)
 
     def word_ids(self, text: str) -> list[int]:
         ids = dict.fromkeys(self.vocabulary.encode(f" {text}"))

@@ -73,7 +73,7 @@ class InternVl(EmbedsVision):
         return self._projector.linear("linear_2", ACT2FN[self.config.projector_hidden_act](hidden))
 
     def prompt(
-        self, frames: Sequence[Frame], seconds: float | None, text: str, opening: str = ""
+        self, frames: Sequence[Frame], seconds: float | None, text: str, answer_prefix: str = ""
     ) -> Prompt:
         """The model was trained on frames that are numbered, so their times go before the text."""
         pieces: list[Piece] = [self._turn_start, "user\n"]
@@ -82,9 +82,16 @@ class InternVl(EmbedsVision):
             pieces += [label, self._image_start, frame.embeds, self._image_end, "\n"]
         if seconds is not None:
             pieces.append(self.frame_times_sentence([frame.time for frame in frames]))
-        pieces += [text, self._turn_end, "\n", self._turn_start, "assistant\n", opening.lstrip()]
+        pieces += [
+            text,
+            self._turn_end,
+            "\n",
+            self._turn_start,
+            "assistant\n",
+            answer_prefix.lstrip(),
+        ]
         return self.vocabulary.lay_out(pieces, self.config.image_token_id)
 
     def frame_tokens(self, frame: Frame) -> int:
-        label_tokens = sum(self.count(["Frame8888: ", "\n", f", {frame.time:.1f}"]))
+        label_tokens = sum(self.count_tokens(["Frame8888: ", "\n", f", {frame.time:.1f}"]))
         return label_tokens + 2 + len(frame.embeds)  # 2 for <img> and </img>

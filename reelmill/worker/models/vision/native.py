@@ -33,7 +33,7 @@ LONGEST_LABEL_TIME = 88_888.8  # seconds; no time's label has more tokens
 
 class NativeVideo(VisionAdapter):
     needs_vllm = True
-    longest_window = 16384
+    max_context_length = 16384
     supports_evs: ClassVar[bool] = False  # whether vLLM can prune its video tokens
     has_time_labels: ClassVar[bool] = False  # whether its processor writes each frame's time
     placeholder: ClassVar[str | None] = None  # the video's, for a template that takes only text
@@ -58,11 +58,13 @@ class NativeVideo(VisionAdapter):
 
     def footprint(self) -> Footprint:
         weights = self.checkpoint.loaded_bytes(self.dtype.itemsize, "")
-        return Footprint(self.name, 0, weights, self.window_bytes(), 16, WORKING_BYTES)
+        return Footprint(self.name, 0, weights, self.sequence_cache_bytes(), 16, WORKING_BYTES)
 
     def generator(self, cache: Path) -> Generator:
         video = Video(MAX_WINDOW_FRAMES, self.side, self._pruning_rate, self.processor_options)
-        return Generator(self.checkpoint.folder, self.engine_window, self.stop_ids, native=video)
+        return Generator(
+            self.checkpoint.folder, self.engine_context_length, self.stop_ids, native=video
+        )
 
     def start(self) -> None:
         """Measures what frames cost in a prompt, which also shows that the model takes video."""
@@ -73,12 +75,13 @@ class NativeVideo(VisionAdapter):
             tokens_0, tokens_1, tokens_32, tokens_64 = map(self.engine.measure, prompts)
         except Exception as error:
             raise ModelError(f"{self.name} does not take a video: {error}") from None
-        self.window = self.engine_window - (tokens_1 - tokens_0)  # the first frame is never pruned
+        # The first frame is never pruned.
+        self.context_length = self.engine_context_length - (tokens_1 - tokens_0)
         added_text_tokens = len(prompts[3].ids) - len(prompts[2].ids)
         self.cells = self.cells or math.ceil((tokens_64 - tokens_32 - added_text_tokens) / 32)
         measured = max((tokens_64 - tokens_32) / 32, (tokens_64 - tokens_0) / 64)
         # Counting a frame as at least this many tokens keeps a window within MAX_WINDOW_FRAMES.
-        minimum = self.window / (MAX_WINDOW_FRAMES - self.temporal_patch)
+        minimum = self.context_length / (MAX_WINDOW_FRAMES - self.temporal_patch)
         self._frame_tokens = math.ceil(max(measured, minimum))
 
     def pruning(self, spec: JobSpec) -> PruningOptions:
@@ -107,13 +110,13 @@ class NativeVideo(VisionAdapter):
         return self._frame_tokens
 
     def prompt(
-        self, frames: Sequence[Frame], seconds: float | None, text: str, opening: str = ""
+        self, frames: Sequence[Frame], seconds: float | None, text: str, answer_prefix: str = ""
     ) -> Prompt:
         prefix, suffix = self._video_template if frames else self._text_template
         times = [frame.time for frame in frames]
         if not self.has_time_labels and seconds is not None:
             text = self.frame_times_sentence(times) + text
-        ids = self.vocabulary.lay_out([*prefix, text, *suffix, opening.lstrip()], 0).ids
+        ids = self.vocabulary.lay_out([*prefix, text, *suffix, answer_prefix.lstrip()], 0).ids
         if not frames:
             return Prompt(ids)
         padding = [frames[-1]] * (-len(frames) % self.temporal_patch)

@@ -44,7 +44,7 @@ class SmolVlm(EmbedsVision):
         return self._connector.linear("proj", cells)
 
     def prompt(
-        self, frames: Sequence[Frame], seconds: float | None, text: str, opening: str = ""
+        self, frames: Sequence[Frame], seconds: float | None, text: str, answer_prefix: str = ""
     ) -> Prompt:
         """The wording is that of transformers' processor, on which the model was trained."""
         still = bool(frames) and seconds is None
@@ -69,7 +69,7 @@ class SmolVlm(EmbedsVision):
             text,
             self._turn_end,
             "\nAssistant:",
-            opening,
+            answer_prefix,
         ]
         return self.vocabulary.lay_out(pieces, self.config.image_token_id)
 

@@ -51,17 +51,18 @@ class Answer(NamedTuple):
 
 def token_budget(model: VisionModel, spec: JobSpec) -> int:
     """How many tokens of the input fit in one request, beside the question and the output."""
-    (question_tokens,) = model.count([spec.prompt or ""])
+    (question_tokens,) = model.count_tokens([spec.prompt or ""])
     output_tokens = max(spec.sampling.max_tokens or DEFAULT_ANSWER_TOKENS, NOTE_TOKENS)
-    budget = model.window - question_tokens - output_tokens - prompts.OVERHEAD_TOKENS
+    budget = model.context_length - question_tokens - output_tokens - prompts.OVERHEAD_TOKENS
     # Merging must shrink the notes, and a window must hold a whole frame beside a line.
     minimum = max(3 * (NOTE_TOKENS + TIME_RANGE_TOKENS), 2 * model.cells + 400)
     if budget < minimum:
         raise JobError(
             "prompt_too_long",
             f"The prompt has {question_tokens} tokens and the answer may take {output_tokens}. "
-            f"That leaves no room for the recording in the model's window of {model.window}: "
-            f"together they must stay under {model.window - minimum - prompts.OVERHEAD_TOKENS}.",
+            "That leaves no room for the recording in the model's window of "
+            f"{model.context_length}: together they must stay under "
+            f"{model.context_length - minimum - prompts.OVERHEAD_TOKENS}.",
         )
     return budget
 
@@ -223,7 +224,7 @@ class QuestionRunner:
             request,
             schema=spec.schema,
             keep_raw=keep_raw,
-            favoured=self._evidence_ids(evidence) if factoid else [],
+            biased_ids=self._evidence_ids(evidence) if factoid else [],
             until=self._has_second_sentence if factoid and not keep_raw else None,
         )
         completion = await self._generate(request)
@@ -249,7 +250,7 @@ class QuestionRunner:
 
     def _token_counts(self, segments: Sequence[Segment]) -> list[int]:
         """What each note or excerpt adds to a prompt."""
-        counts = self._model.count([segment.text for segment in segments])
+        counts = self._model.count_tokens([segment.text for segment in segments])
         return [count + TIME_RANGE_TOKENS for count in counts]
 
     def _frame_tokens(self, frames: Sequence[Frame]) -> int:
@@ -267,9 +268,11 @@ class QuestionRunner:
         model = self._model
         duration = seconds if self._timed else None
         prompt = await asyncio.to_thread(model.prompt, frames, duration, text, answer_prefix)
-        tokens_left = model.window - len(prompt.ids)
+        tokens_left = model.context_length - len(prompt.ids)
         if tokens_left < 1:
-            message = f"The prompt leaves no room in the model's window of {model.window} tokens."
+            message = (
+                f"The prompt leaves no room in the model's window of {model.context_length} tokens."
+            )
             raise JobError("prompt_too_long", message)
         salt = digest(self._attempt.record.tenant)
         return Request(prompt, sampling, min(max_tokens, tokens_left), salt=salt)

@@ -141,5 +141,7 @@ async def _count_tokens(
     media: MediaContext, lines: list[tuple[float, float, str]]
 ) -> list[TextLine]:
     with media.attempt.timing("tokenize"):
-        counts = await asyncio.to_thread(media.model.count, [f" {text}" for *_, text in lines])
+        counts = await asyncio.to_thread(
+            media.model.count_tokens, [f" {text}" for *_, text in lines]
+        )
     return [TextLine(*line, count + 1) for line, count in zip(lines, counts, strict=True)]

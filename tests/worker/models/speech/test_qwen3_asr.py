@@ -58,7 +58,7 @@ def test_the_language_that_opens_the_answer_is_read_and_kept_out_of_the_text(qwe
     vocabulary = qwen.model.vocabulary
 
     def read(answer, language=None):
-        return qwen.model.read(
+        return qwen.model.parse_output(
             vocabulary.lay_out(vocabulary.with_controls(answer), 0).ids, language
         )
 

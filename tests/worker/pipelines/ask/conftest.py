@@ -23,7 +23,7 @@ def tiny_models(tmp_path_factory):
         home=str(home),
         engine="transformers",
         speech_model=str(random_models.glm_asr(home / "glm")),
-        vision_model=str(random_models.smolvlm(home / "smolvlm", window=2048)),
+        vision_model=str(random_models.smolvlm(home / "smolvlm", context_length=2048)),
     )
     with asyncio.Runner() as runner:
         models = runner.run(load_models(settings, {"ask"}))

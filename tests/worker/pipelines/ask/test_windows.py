@@ -121,7 +121,7 @@ def test_a_factoid_question_that_an_excerpt_answers_needs_no_notes(asker, tmp_pa
     assert asker.prompt_texts()[-1].startswith(
         "User: Excerpts:\nThe vault code is 4821.\n\nWhat is"
     )
-    assert asker.requests[-1].favoured and not asker.requests[0].favoured
+    assert asker.requests[-1].biased_ids and not asker.requests[0].biased_ids
 
 
 def test_text_past_the_limit_is_refused_before_any_generation(asker, tmp_path):

@@ -5,7 +5,7 @@ from reelmill.worker.pipelines.transcribe.language_model_faults import _REPEATS,
 
 
 @pytest.mark.parametrize("period", [1, 2, 5, 9, 10, 11, 150])
-def test_the_quick_look_for_loops_agrees_with_the_search(period):
+def test_the_fast_loop_check_agrees_with_the_regular_expression(period):
     unit = "".join(chr(0x4E00 + n) for n in range(period))
     answers = set()
     for times in (1, 3, 4, 5, 8, 20, 39, 40):

@@ -27,7 +27,7 @@ def window(tmp_path_factory):
 
 
 def transcribe(window, script, hints=(), **sampling):
-    """`script(seconds, how)` gives phrases or a text, and whether they were cut off."""
+    """`script(seconds, options)` gives phrases or a text, and whether they were cut off."""
     calls = []
 
     class Model:
@@ -45,63 +45,53 @@ def transcribe(window, script, hints=(), **sampling):
 
 
 def test_a_loop_is_retried_under_penalties(window):
-    window_transcript, calls = transcribe(
+    transcript, calls = transcribe(
         window,
         lambda _, options: (
             ("Fine.", False) if options.sampling.no_repeat_ngram else ("and so on " * 40, True)
         ),
     )
-    assert (joined(window_transcript.segments), window_transcript.warnings, len(calls)) == (
-        "Fine.",
-        [],
-        2,
-    )
+    assert (joined(transcript.segments), transcript.warnings, len(calls)) == ("Fine.", [], 2)
 
 
-def test_a_loop_that_will_not_end_is_cut_short_with_a_warning(window):
-    window_transcript, _ = transcribe(window, lambda *_: ("and so on " * 40, True))
-    assert joined(window_transcript.segments).count("so on") <= 8
-    assert "repeated itself" in window_transcript.warnings[0]
+def test_a_persistent_loop_is_truncated_with_a_warning(window):
+    transcript, _ = transcribe(window, lambda *_: ("and so on " * 40, True))
+    assert joined(transcript.segments).count("so on") <= 8
+    assert "repeated itself" in transcript.warnings[0]
 
 
-def test_a_speaker_may_repeat_themselves(window):
-    window_transcript, calls = transcribe(window, lambda *_: ("No, not that. " * 5, False))
-    assert (joined(window_transcript.segments).count("not that"), len(calls)) == (5, 1)
+def test_real_repetition_is_not_taken_for_a_loop(window):
+    transcript, calls = transcribe(window, lambda *_: ("No, not that. " * 5, False))
+    assert (joined(transcript.segments).count("not that"), len(calls)) == (5, 1)
 
 
 def test_a_window_that_hits_the_token_limit_is_retried_in_halves(window):
-    window_transcript, calls = transcribe(window, lambda seconds, _: ("Part.", seconds > 8))
+    transcript, calls = transcribe(window, lambda seconds, _: ("Part.", seconds > 8))
     assert calls[1][0] + calls[2][0] == pytest.approx(window.seconds)
-    assert (
-        joined(window_transcript.segments),
-        window_transcript.cut_off,
-        window_transcript.warnings,
-    ) == (
+    assert (joined(transcript.segments), transcript.cut_off, transcript.warnings) == (
         "Part. Part.",
         False,
         [],
     )
-    assert window_transcript.segments[0].end < window_transcript.segments[1].start
+    assert transcript.segments[0].end < transcript.segments[1].start
 
 
-def test_a_jobs_own_token_limit_stands_and_is_reported(window):
-    window_transcript, calls = transcribe(window, lambda *_: ("Part", True), max_tokens=3)
-    assert (
-        len(calls),
-        window_transcript.cut_off,
-        "token limit" in window_transcript.warnings[0],
-    ) == (1, True, True)
+def test_a_jobs_own_token_limit_is_kept_and_is_reported(window):
+    transcript, calls = transcribe(window, lambda *_: ("Part", True), max_tokens=3)
+    assert (len(calls), transcript.cut_off, "token limit" in transcript.warnings[0]) == (
+        1,
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize("last", [[], [Phrase(6.2, 10, " So.")]], ids=["skipped", "passed over"])
 def test_speech_that_the_model_left_out_is_retried_on_its_own(window, last):
     early = [Phrase(0, 3.2, SENTENCES[0]), Phrase(3.2, 6.2, SENTENCES[1]), *last]
-    window_transcript, _ = transcribe(
+    transcript, _ = transcribe(
         window, lambda seconds, _: (early if seconds > 8 else SENTENCES[2], False)
     )
-    assert [segment.text for segment in window_transcript.segments] == [
-        text.strip() for text in SENTENCES
-    ]
+    assert [segment.text for segment in transcript.segments] == [text.strip() for text in SENTENCES]
 
 
 @pytest.mark.parametrize(
