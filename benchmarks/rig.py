@@ -96,7 +96,7 @@ async def steady_rate(batch):
 
 
 def peak_gpu_memory():
-    """MiB in use on the card, by any process."""
+    """MiB in use on the GPU, by any process."""
     import torch
 
     return _gauge(lambda: torch.cuda.device_memory_used() / 2**20, max)

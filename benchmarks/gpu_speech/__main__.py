@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from benchmarks.gpu_speech import measure, peers, recordings
@@ -84,15 +85,22 @@ def word_error_rows(client, references, folder):
     """`references` holds transformers' texts for each model, clip by clip."""
     rows = public_speech("librispeech")
     truths = [row["text"] for row in rows]
-    sound, text = recordings.joined(range(len(rows)))
-    whole = write_sound(folder / "joined.wav", sound, codec="pcm_f32le")
-    for model, texts in references.items():
-        batch = client.submit_many(
-            [whole, *(row["path"] for row in rows)], model=model, language="en"
-        )
-        joined, *singly = batch.results(timeout=120)
-        errors = [(truths, texts), (truths, singly), ([text], [joined])]
-        yield [model, *(measure.word_errors(*pair) for pair in errors)]
+    # One word is 0.08 points, and which words a cut falls beside is chance, so several orders run.
+    orders = [np.roll(range(len(rows)), -first) for first in range(0, len(rows), 11)]
+    sounds, texts = zip(*map(recordings.joined, orders), strict=True)
+    paths = [
+        write_sound(folder / f"{n}.wav", each, codec="pcm_f32le") for n, each in enumerate(sounds)
+    ]
+    for model, expected in references.items():
+        options = {"model": model, "language": "en"}
+        singly = client.submit_many([row["path"] for row in rows], **options).results(timeout=120)
+        joined = client.submit_many(paths, **options).results(timeout=120)
+        each = [
+            measure.word_errors([text], [result])
+            for text, result in zip(texts, joined, strict=True)
+        ]
+        errors = [(truths, expected), (truths, singly), (texts, joined)]
+        yield [model, *(measure.word_errors(*pair) for pair in errors), each]
 
 
 @contextlib.contextmanager
@@ -195,6 +203,7 @@ async def main(parts, seconds, folder, stack):
     print_table(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores", headings, rows)
     if "errors" in parts:
         headings = ["", "transformers, clip by clip", "Reelmill, clip by clip", "Reelmill, joined"]
+        headings += ["joined, by order"]
         print_table("Word errors, %", headings, list(word_error_rows(client, references, folder)))
     if "start" in parts:
         print(f"\nA second start with Parakeet alone takes {start_seconds():.0f} s.")

@@ -57,7 +57,7 @@ async def through_the_queue(client, worker, recordings, at_most, seconds, **opti
     assert counts["queued"] + counts["running"] > 48, f"the batch ran out: {counts}"
     results = [job.result() for job in batch[: min(len(recordings), counts["succeeded"] // 2 + 1)]]
     last = results[-1]
-    print(last.models.speech, last.usage, last.timings, last.warnings, flush=True)
+    print(last.models.speech, last.timings, last.warnings, flush=True)
     errors = word_errors([each.text for each in submitted[: len(results)]], results)
     await asyncio.sleep(3)  # the worker learns of the cancel
     host = f"{cores[0]:.1f} + {cores[1]:.1f} cores, {memory[0] / 1024:.1f} GiB"

@@ -1,10 +1,14 @@
 """Triton kernels, each beside its launcher and the PyTorch reference that also serves the CPU."""
 
 import importlib.util
+import os
+import shutil
 
 import torch
 
-HAS_TRITON = importlib.util.find_spec("triton") is not None
+# Triton builds its launchers with a C compiler.
+_HAS_COMPILER = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+HAS_TRITON = _HAS_COMPILER and importlib.util.find_spec("triton") is not None
 
 
 def uses_triton(tensor: torch.Tensor) -> bool:

@@ -45,7 +45,11 @@ def test_256_clips_and_32_videos_go_from_submit_to_stored_results(settings, tmp_
         speech_model=str(random_models.glm_asr(tmp_path / "glm", full=True)),
         vision_model=str(random_models.smolvlm(tmp_path / "smolvlm", full=True)),
         vllm_args=json.dumps(
-            {"logits_processors": ["tests.gpu.audit:AuditedProcessor"], "enforce_eager": True}
+            {
+                "logits_processors": ["tests.gpu.audit:AuditedProcessor"],
+                "enforce_eager": True,
+                "kv_cache_memory_bytes": 3 * 2**30,
+            }
         ),
         gpu_share=0.4,
     )

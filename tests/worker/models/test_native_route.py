@@ -10,6 +10,7 @@ from reelmill.kernels.penalties import penalise
 from reelmill.tasks.spec import Sampling
 from reelmill.worker.engines.protocol import Request
 from reelmill.worker.engines.sampling import penalties_of
+from reelmill.worker.engines.timestamp_rules import TimestampRules
 from tests import random_models
 from tests.in_process import ENGINES, assert_greedy, loaded
 from tests.recordings import speech
@@ -74,3 +75,17 @@ def test_greedy_tokens_under_the_rules_equal_transformers(whisper, folder):
         else:  # rounding may also tip the choice between text and a stamp, once in a while
             assert (logits.argmax(-1) == torch.tensor(tokens)).float().mean() > 0.75
             assert NO_STAMPS < tokens[0] <= NO_STAMPS + 51
+
+
+@pytest.mark.gpu
+def test_the_timestamp_rules_never_wait_for_the_device():
+    rules = TimestampRules(END, START, (ENGLISH, GERMAN), TRANSCRIBE, NO_STAMPS + 1, (1, 2))
+    logits = torch.randn(3, 2509, device="cuda")
+    last = torch.tensor([START, TRANSCRIBE, 5], device="cuda")
+    rules.apply(logits.clone(), last, last, last)  # uploads the vocabulary's masks
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        rules.apply(logits, last, last, last)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert logits[0].isfinite().nonzero().flatten().tolist() == [ENGLISH, GERMAN]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 from typing import Any
 
 import numpy as np
@@ -65,8 +64,9 @@ class Parakeet(SpeechAdapter):
             reference = TransformersParakeet(self.checkpoint, device, self.dtype)
             # On a CPU a batch is no quicker, and its padding is wasted work.
             limit = self.hardware.speech_batch if device.type == "cuda" else 1
-            run = functools.partial(asyncio.to_thread, reference)
-            self._batcher = AsyncBatcher("parakeet", run, limit)
+            self._batcher = AsyncBatcher(
+                "parakeet", lambda clips: asyncio.to_thread(reference, clips), limit
+            )
 
     async def close(self) -> None:
         await self._batcher.close()

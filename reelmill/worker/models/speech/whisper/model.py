@@ -51,7 +51,7 @@ class Whisper(SpeechAdapter):
         self._in_vllm = settings.engine == "vllm"
         self._in_int8 = settings.engine == "ctranslate2"
         self.revision += "-int8" * self._in_int8
-        self._window = self.config.max_target_positions
+        self._context_length = self.config.max_target_positions
         self._languages = language_tokens(checkpoint)
         self._codes = {id: code for code, id in self._languages.items()}
         self._rules = TimestampRules(
@@ -66,7 +66,7 @@ class Whisper(SpeechAdapter):
     def footprint(self) -> Footprint:
         config = self.config
         size = self.dtype.itemsize
-        positions = config.max_source_positions + self._window
+        positions = config.max_source_positions + self._context_length
         cache = 2 * config.decoder_layers * config.d_model * positions * size
         return Footprint(self.name, 0, self.checkpoint.loaded_bytes(size, ""), cache, 256)
 
@@ -81,7 +81,7 @@ class Whisper(SpeechAdapter):
         encoder = None if self.checkpoint.quantisation else graphed_encoder
         stops = (self._rules.end,)
         return Generator(
-            folder, self._window, stops, self._rules, converted=converted, encoder=encoder
+            folder, self._context_length, stops, self._rules, converted=converted, encoder=encoder
         )
 
     def start(self) -> None:
@@ -104,7 +104,7 @@ class Whisper(SpeechAdapter):
         context = self._context(
             spec.prompt if spec.resolved_task == "transcribe" else None, spec.hints
         )
-        if len(context) > (limit := self._window // 2):
+        if len(context) > (limit := self._context_length // 2):
             message = (
                 f"The prompt and hints take {len(context)} tokens; {self.name} allows {limit}."
             )
@@ -138,7 +138,7 @@ class Whisper(SpeechAdapter):
         request = Request(
             prompt,
             options.sampling,
-            min(budget, self._window - len(ids)),
+            min(budget, self._context_length - len(ids)),
             keep_raw=options.keep_raw,
         )
         with options.timing("generate"):
