@@ -58,6 +58,7 @@ async def parakeet_from_samples(model, peer, seconds):
             by_threads[threads] = peer.rate(windows[: WINDOWS // 4], PEER_BATCHES[0])
         torch.set_num_threads(max(by_threads, key=by_threads.get))
         by_batch = {batch: peer.rate(windows, batch) for batch in PEER_BATCHES}
+    torch.cuda.empty_cache()  # its large batches would leave a second worker no room
     print("transformers by threads and by batch:", by_threads, by_batch, flush=True)
     return ours, max(by_batch.values())
 

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import warnings
 
 import torch
 import transformers
@@ -16,6 +17,7 @@ class TransformersParakeet:
         self._processor = transformers.AutoProcessor.from_pretrained(checkpoint.folder)
         model = transformers.ParakeetForTDT.from_pretrained(checkpoint.folder, dtype=dtype)
         self._model = model.to(device)
+        warnings.filterwarnings("ignore", "Using the model-agnostic default `max_length`")
 
     @torch.inference_mode()
     def transcribe(self, clips):

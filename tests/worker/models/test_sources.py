@@ -112,3 +112,17 @@ def test_an_unknown_revision_is_one_clear_line(hub, tmp_path):
     assert done.returncode == 1
     assert "Error: acme/eyes@v3 is neither a folder nor a model that the hub gives" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("prefix", ["", "modelscope:"], ids=["huggingface", "modelscope"])
+def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(
+    hub, tmp_path, monkeypatch, prefix
+):
+    if prefix:
+        need_module("modelscope_hub")
+    monkeypatch.setitem(hub.files, "config.json", b'{"model_type": "smolvlm"}')
+    hub.asked.clear()
+    done = pull(hub, tmp_path, f"{prefix}acme/eyes@v2")
+    assert done.returncode and "cannot be the speech model: it is for vision" in done.stderr
+    assert [path for path in hub.asked if "config.json" in path]
+    assert not [path for path in hub.asked if "safetensors" in path]
