@@ -46,6 +46,14 @@ def test_resampling_equals_libswresample_however_the_input_is_cut(device, rate):
     np.testing.assert_allclose(got.cpu(), expected, atol=SAMPLE_TOLERANCE)
 
 
+@pytest.mark.parametrize("rate", [1, 1_000_003, 2_000_000_000])
+def test_an_absurd_sample_rate_is_refused_before_its_filter_is_built(device, rate):
+    from reelmill.worker.media.gpu.resampler import DeviceBackend
+
+    with pytest.raises(JobError, match=f"sample rate is {rate} Hz"):
+        DeviceBackend(device).resampler(rate, 1)
+
+
 def test_mixing_levels_and_probabilities_equal_the_cpus_across_jobs_and_excerpts(device):
     from reelmill.worker.media.gpu.voice import Excerpt, VoiceAnalyser
 

@@ -10,12 +10,17 @@ import numpy as np
 import torch
 
 from reelmill.kernels.resample import resample
+from reelmill.tasks.errors import JobError
 from reelmill.worker.media.messages import RATE
 from reelmill.worker.transfer import to_device
 
 FILTER_SIZE = 32  # taps at the lower of the two rates
 CUTOFF = 0.97  # of the output's Nyquist frequency
 KAISER_BETA = 9
+# A file names its own rate, and the filter table and the output are built outside its decoder.
+LOWEST_RATE = 1000
+HIGHEST_RATE = 192_000
+HIGHEST_ROUND_RATE = 3_072_000  # for multiples of 50 Hz, whose tables are small
 
 
 class DeviceBackend:
@@ -23,6 +28,12 @@ class DeviceBackend:
         self._device = device
 
     def resampler(self, rate: int, channels: int) -> _Resampler:
+        highest = HIGHEST_RATE if rate % 50 else HIGHEST_ROUND_RATE
+        if not LOWEST_RATE <= rate <= highest:
+            message = (
+                f"The sample rate is {rate} Hz; the limits are {LOWEST_RATE} and {highest} Hz."
+            )
+            raise JobError("too_large", message)
         return _Resampler(rate, self.silence(channels, 0))
 
     def silence(self, channels: int, length: int) -> torch.Tensor:
