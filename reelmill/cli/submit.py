@@ -34,8 +34,8 @@ def submit(
 ) -> None:
     """Queue files, folders, lists or an S3 prefix as one batch.
 
-    Prints one job id a line. A prefix ends in a slash. The same call again resumes the same
-    batch.
+    Prints one job id a line. A prefix ends in a slash. The same call with a prefix resumes
+    its batch.
 
     \b
     reelmill submit calls/ --channels split

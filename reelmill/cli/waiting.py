@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import time
 from collections.abc import Callable, Iterator
 
 import click
@@ -17,6 +18,8 @@ from reelmill.tasks.retry import command_retrier
 # The jobs of a batch start in order, so only the oldest unfinished ones are polled.
 POLLED_FOR_RESULTS = 512
 POLLED_FOR_PROGRESS = 16
+NOTICE_AFTER_SECONDS = 15.0  # without any job having started
+NOTICE = "No job has started yet. `reelmill doctor` shows whether a worker takes this task."
 
 
 def submit_pending(client: Client, writer: ResultWriter) -> list[Job]:
@@ -31,11 +34,12 @@ def wait_for_results(
     client: Client,
     jobs: list[Job],
     writer: ResultWriter,
-    check_worker: Callable[[], None] = lambda: None,
+    check_worker: Callable[[], None] | None = None,
 ) -> Iterator[tuple[int, Result]]:
     """Each result as its job ends, with the job's position in `jobs`.
 
-    `check_worker` is called between polls, and raises to stop the wait.
+    `check_worker` is for a command that has its own worker. It is called between polls, and raises
+    to stop the wait.
     """
     # Job id -> positions. With an idempotency key, one job can be in `jobs` twice.
     unfinished: dict[str, list[int]] = {}
@@ -43,12 +47,13 @@ def wait_for_results(
         unfinished.setdefault(job.id, []).append(position)
     with_retries = command_retrier()
     printed_errors = set()
+    notice_at = None if check_worker else time.monotonic() + NOTICE_AFTER_SECONDS
     while unfinished:
         polled = [client.job(job_id) for job_id in itertools.islice(unfinished, POLLED_FOR_RESULTS)]
         with contextlib.suppress(TimeoutError):
             for result in client.as_completed(polled, timeout=0.5):
                 yield from ((position, result) for position in unfinished.pop(result.id))
-        if unfinished:
+        if unfinished and check_worker:
             check_worker()
         oldest = [job for job in polled[:POLLED_FOR_PROGRESS] if job.id in unfinished]
         infos = [with_retries(job.info) for job in oldest]
@@ -61,6 +66,9 @@ def wait_for_results(
                 click.echo(sanitize(f"{info.key}: {info.error.message}"), err=True)
         done = len(jobs) - len(unfinished)
         started = done or any(info.attempts for info in infos)
+        if notice_at and not started and time.monotonic() > notice_at:
+            notice_at = None
+            click.echo(NOTICE, err=True)
         label = f"{done} of {len(jobs)} done" if started else "waiting for the worker"
         in_progress = sum(info.progress for info in infos if info.id in unfinished)
         writer.show_progress(label, done + in_progress)

@@ -98,7 +98,7 @@ def _parse_options(fields: FormFields) -> Options:
         reason = "response_format: diarized_json needs speakers, which Reelmill does not tell apart"
         raise InvalidSpec(reason, "response_format")
     if "word" in given.get("timestamp_granularities", ()):
-        reason = "timestamp_granularities: Reelmill times segments, not words"
+        reason = "timestamp_granularities: Reelmill's results time segments, not words"
         raise InvalidSpec(reason, "timestamp_granularities")
     try:
         options = msgspec.convert(given, Options, strict=False)

@@ -1,1 +1,1 @@
-"""Bytes to timed speech windows, frames and lines of text. Nothing here imports torch."""
+"""Bytes to timed speech windows, frames and lines of text. Only `gpu/` imports torch."""

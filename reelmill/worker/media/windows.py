@@ -21,7 +21,7 @@ SURE = 0.5  # probability of speech
 LIKELY = 0.3
 SURE_STEPS = 3  # so many sure steps in a row are speech; fewer are a click
 MARGIN = 25  # steps kept on each side of speech, 0.8 s: soft words at its edges survive
-QUIET = 10 ** (-32 / 20)  # a step this far below the window's speech is a pause
+QUIET = 0.05  # a step 26 dB below the window's median speech is a pause
 
 # The columns of a table with one row for each step. A front end measures the first three.
 PROBABILITY, LOUDNESS, PEAK, TIME = range(4)
@@ -115,4 +115,4 @@ def _voiced(steps: np.ndarray) -> np.ndarray:
     middle = len(speech_loudness) // 2
     speech_loudness.partition(middle)
     median = speech_loudness[middle]
-    return np.asarray(likely & (steps[:, LOUDNESS] >= 2 * QUIET * median))
+    return np.asarray(likely & (steps[:, LOUDNESS] >= QUIET * median))

@@ -108,9 +108,7 @@ def _auto(adapters: dict[NeededModel, Any], hardware: Hardware, settings: Settin
         english=adapters[NeededModel("speech", defaults.ENGLISH_MODEL)],
         multilingual=adapters[NeededModel("speech", defaults.MULTILINGUAL_MODEL)],
         identifier=adapters[NeededModel("language", defaults.LANGUAGE_ID_MODEL)],
-        language_model=LazyModel(
-            name, functools.partial(_load_on_demand, name, hardware, settings)
-        ),
+        on_demand=LazyModel(name, functools.partial(_load_on_demand, name, hardware, settings)),
     )
 
 

@@ -43,7 +43,7 @@ def given_language(spec: JobSpec) -> str | None:
     return primary_language(spec.language)
 
 
-def token_budget(sampling: Sampling, seconds: float) -> int:
+def max_output_tokens(sampling: Sampling, seconds: float) -> int:
     """The output token limit: enough for any language, yet low enough to end a loop early."""
     return sampling.max_tokens or 32 + int(16 * seconds)
 

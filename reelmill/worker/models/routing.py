@@ -98,18 +98,18 @@ class AutoSpeech:
     english: SpeechModel
     multilingual: SpeechModel
     identifier: Identifier
-    language_model: LazyModel  # for `embeddings`, and for a prompt too long for the others
+    on_demand: LazyModel  # for `embeddings`, and for a prompt too long for the others
     name: str = AUTO
 
     async def route(self, spec: JobSpec) -> Route:
         if spec.resolved_task == "transcribe" and "embeddings" in spec.artifacts:
-            return Route.to(await self.language_model.get(), spec)
+            return Route.to(await self.on_demand.get(), spec)
         try:
             route = Route.to(self.multilingual, spec)
-        except JobError:
+        except JobError:  # for its language, for an artifact, or else for a prompt that is too long
             if given_language(spec) or set(spec.artifacts) - self.multilingual.artifacts:
                 raise
-            return Route.to(await self.language_model.get(), spec)
+            return Route.to(await self.on_demand.get(), spec)
         if route.language not in (None, "en") or not _can_honour(self.english, spec):
             return route
         if route.language == "en":
@@ -119,7 +119,7 @@ class AutoSpeech:
     @property
     def models(self) -> list[Model]:
         """Those that are loaded."""
-        lazy = [self.language_model.loaded] if self.language_model.loaded else []
+        lazy = [self.on_demand.loaded] if self.language_model.loaded else []
         return [self.english, self.multilingual, self.identifier, *lazy]
 
 

@@ -48,7 +48,7 @@ class Pipeline:
             with attempt.timing("total"):
                 if spec.resolved_task == "ask":
                     self._answerer.check(spec)
-                await self._transcriber.check(spec)
+                await self._transcriber.check(spec)  # a question's sound is transcribed too
                 async with _deadline(spec.timeout), fetched(attempt, self._settings, self._scratch):
                     await task.run(attempt)
         except TransientError:

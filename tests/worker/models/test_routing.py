@@ -94,7 +94,9 @@ def test_a_job_goes_to_the_quickest_model_that_can_honour_it(transcribe, options
 
 
 def test_each_window_goes_by_its_own_language(transcribe, worker, monkeypatch):
-    monkeypatch.setattr("reelmill.worker.models.speech.whisper.model.token_budget", lambda *_: 6)
+    monkeypatch.setattr(
+        "reelmill.worker.models.speech.whisper.model.max_output_tokens", lambda *_: 6
+    )
     result = transcribe(np.tile(speech(), 7), [("en", 0.9), ("en", 0.9), ("de", 0.9)])
     assert (result.usage.windows, result.models.speech) == (3, "parakeet,whisper")
     assert result.language == "en"

@@ -72,7 +72,7 @@ class GpuFrontEnd:
                     yield window
             for window in [window for cutter in cutters for window in cutter.finish()]:
                 yield window
-        yield sound
+        yield sound  # the `End`, which stopped the loop
 
     async def close(self) -> None:
         await self._batcher.close()
@@ -114,7 +114,7 @@ def _size(excerpt: Excerpt) -> int:
 
 
 def _passes(excerpts: list[Excerpt]) -> list[list[int]]:
-    """The excerpts' numbers, in groups that have the same channels and fit `PASS_BLOCKS`."""
+    """The excerpts' numbers, in groups with the same channels and of about `PASS_BLOCKS`."""
     totals: collections.Counter[tuple[int, bool]] = collections.Counter()
     groups = collections.defaultdict(list)
     for number, excerpt in enumerate(excerpts):

@@ -13,7 +13,7 @@ from reelmill.worker.batcher import Batcher, BatchItem
 from reelmill.worker.engines.protocol import Prompt, Request
 from reelmill.worker.media.messages import RATE, Samples
 from reelmill.worker.models.adapter import EmbedsAdapter, SpeechAdapter
-from reelmill.worker.models.protocol import DecodeOptions, Hypothesis, Phrase, token_budget
+from reelmill.worker.models.protocol import DecodeOptions, Hypothesis, Phrase, max_output_tokens
 from reelmill.worker.models.speech.waves import Waves
 
 MAX_INSTRUCTION_TOKENS = 1024
@@ -74,7 +74,9 @@ class EmbedsSpeech(EmbedsAdapter, SpeechAdapter):
         prompt = self.prompt(
             rows, self.instruction(options.instruction, options.hints), options.language
         )
-        budget = min(token_budget(options.sampling, seconds), self.context_length - len(prompt.ids))
+        budget = min(
+            max_output_tokens(options.sampling, seconds), self.context_length - len(prompt.ids)
+        )
         with options.timing("generate"):
             completion = await self.engine.generate(
                 Request(prompt, options.sampling, budget, keep_raw=options.keep_raw)

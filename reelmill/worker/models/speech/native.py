@@ -17,7 +17,7 @@ from reelmill.worker.models.protocol import (
     Hypothesis,
     Phrase,
     given_language,
-    token_budget,
+    max_output_tokens,
 )
 from reelmill.worker.transfer import to_numpy
 
@@ -54,7 +54,7 @@ class NativeSpeech(SpeechAdapter):
         audio = await asyncio.to_thread(to_numpy, samples)
         prompt = Prompt([], audio=audio, language=options.language)
         seconds = len(samples) / RATE
-        budget = token_budget(options.sampling, seconds)
+        budget = max_output_tokens(options.sampling, seconds)
         with options.timing("generate"):
             completion = await self.engine.generate(
                 Request(prompt, options.sampling, budget, keep_raw=options.keep_raw)

@@ -21,7 +21,7 @@ from reelmill.worker.models.protocol import Phrase
 from reelmill.worker.pipelines.transcribe.coverage import UNCOVERED_SECONDS
 
 LONG_SECONDS = 9.0  # a longer sentence is cut at a pause
-LONGEST_SECONDS = 15.0  # and phrase longer still, even without
+LONGEST_SECONDS = 15.0  # a longer one is cut even without a pause
 LONG_PAUSE_SECONDS = 2.0  # no segment spans such a pause
 
 # How well a break in the text suits a cut.

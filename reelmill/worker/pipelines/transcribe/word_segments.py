@@ -19,7 +19,7 @@ from reelmill.worker.pipelines.transcribe.segments import (
     SENTENCE_END,
 )
 
-SHORTEST_PAUSE = 0.2  # seconds between words
+SHORTEST_GAP_SECONDS = 0.2  # between words, for a cut
 EDGE = np.array([[-1e-6], [1e-6]])  # at a step's edge, a start looks ahead and an end back
 
 
@@ -72,7 +72,7 @@ def _split_if_long(
             range(first + 1, end),
             key=lambda at: pause(at) - 1.5 * abs(begins[at] - middle) / seconds,
         )
-        if pause(cut) >= SHORTEST_PAUSE or seconds > LONGEST_SECONDS:
+        if pause(cut) >= SHORTEST_GAP_SECONDS or seconds > LONGEST_SECONDS:
             yield from _split_if_long(first, cut, begins, stops, texts)
             yield from _split_if_long(cut, end, begins, stops, texts)
             return

@@ -17,7 +17,7 @@ from reelmill.worker.models.loading import adapter_for
 from reelmill.worker.models.protocol import DecodeOptions
 from reelmill.worker.models.routing import Route
 from reelmill.worker.models.speech.parakeet.packing import passes, row_count
-from reelmill.worker.models.speech.parakeet.reference import TransformersParakeet
+from reelmill.worker.models.speech.parakeet.transformers_path import TransformersParakeet
 from tests import random_models
 from tests.in_process import loaded
 from tests.needs import need_model

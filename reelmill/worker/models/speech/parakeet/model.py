@@ -17,7 +17,7 @@ from reelmill.worker.media.messages import RATE, Samples
 from reelmill.worker.models.adapter import SpeechAdapter
 from reelmill.worker.models.protocol import DecodeOptions, Hypothesis, Phrase, given_language
 from reelmill.worker.models.speech.parakeet.packing import ROW_SAMPLES
-from reelmill.worker.models.speech.parakeet.reference import TransformersParakeet
+from reelmill.worker.models.speech.parakeet.transformers_path import TransformersParakeet
 
 GPU_BATCH = 256  # windows that share the decoder's steps
 GPU_BATCH_INTERVAL = 0.04  # seconds; the decoder takes as long for one window as for many
@@ -76,7 +76,7 @@ class Parakeet(SpeechAdapter):
         if option := _unsupported_option(spec):
             message = (
                 f"{self.name} has no language model, so it takes no `{option}`. "
-                "Leave that out, or choose `auto` or a Whisper model."
+                "Leave that out, or use a Whisper model."
             )
             raise JobError("unsupported_option", message)
         if (given := given_language(spec)) is None:

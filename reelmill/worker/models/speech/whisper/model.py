@@ -28,7 +28,7 @@ from reelmill.worker.models.protocol import (
     Hypothesis,
     Phrase,
     given_language,
-    token_budget,
+    max_output_tokens,
 )
 from reelmill.worker.models.speech.whisper.encoder import graphed_encoder
 from reelmill.worker.transfer import run_kernels, to_host_async, to_numpy
@@ -132,7 +132,7 @@ class Whisper(SpeechAdapter):
         if language and self._languages:
             ids += [self._languages[language], self._rules.task]
         seconds = len(samples) / RATE
-        budget = token_budget(options.sampling, seconds) + 2 * (not language)
+        budget = max_output_tokens(options.sampling, seconds) + 2 * (not language)
         with options.timing("encode"):
             prompt = await self.prompt(ids, samples)
         request = Request(
