@@ -119,7 +119,7 @@ class AutoSpeech:
     @property
     def models(self) -> list[Model]:
         """Those that are loaded."""
-        lazy = [self.on_demand.loaded] if self.language_model.loaded else []
+        lazy = [self.on_demand.loaded] if self.on_demand.loaded else []
         return [self.english, self.multilingual, self.identifier, *lazy]
 
 
