@@ -20,6 +20,8 @@ FROM base AS vllm
 # Python headers. The wheels bring CUDA's libraries.
 RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
 RUN pip install ".[vllm,search]"
+# `video` brings in the driver's library for NVDEC.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
 ENV VLLM_NO_USAGE_STATS=1 VLLM_CACHE_ROOT=/data/vllm TRITON_CACHE_DIR=/data/triton
 WORKDIR /data
 USER 10001

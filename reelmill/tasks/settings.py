@@ -76,6 +76,7 @@ class Settings(FromEnvironment, frozen=True, kw_only=True):
     native_prune: Annotated[float, Meta(ge=0, lt=1)] = 0.5
     concurrency: Count | None = None
     decoders: Count | None = None
+    gpu_decoders: Annotated[int, Meta(ge=0, le=64)] = 32
     gpu_share: Fraction = 0.9
     vllm_args: str = "{}"
 

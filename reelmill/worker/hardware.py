@@ -29,6 +29,7 @@ class Hardware:
     speech_batch: int  # clips in one pass of the encoder
     frame_batch: int  # frames in one pass of the encoder
     runs_kernels: bool = False  # our Triton kernels, and so the GPU front end
+    gpu_decoders: int = 0  # videos that NVDEC may decode at once
 
     @property
     def readers(self) -> int:
@@ -51,6 +52,7 @@ class Hardware:
             return cls(
                 "cuda", *dtypes, jobs=384, decoders=decoders, speech_windows=640, ask_windows=32,
                 spans=decoders + 4, speech_batch=32, frame_batch=64, runs_kernels=has_triton,
+                gpu_decoders=settings.gpu_decoders,
             )  # fmt: skip
         return cls(
             "cpu", *dtypes, jobs=16, decoders=decoders, speech_windows=16, ask_windows=4,

@@ -242,7 +242,7 @@ class Media:
             try:
                 frames += decode(packet)
             except av.FFmpegError as error:
-                if is_out_of_resources(error):
+                if is_out_of_resources(error) or self.request.nvdec:
                     raise
                 if not self._is_tag(packet):
                     self._note_damage(time)

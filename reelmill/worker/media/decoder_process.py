@@ -18,13 +18,13 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import av
 
 from reelmill import codec
 from reelmill.tasks.errors import JobError
-from reelmill.worker.media import container, cpu_front_end, frames, sound, text, unreadable
+from reelmill.worker.media import container, cpu_front_end, frames, nvdec, sound, text, unreadable
 from reelmill.worker.media.messages import Contents, DecodeFailure, DecodeRequest, End, SoundChunk
 from reelmill.worker.media.recording import is_out_of_resources
 from reelmill.worker.media.shared_buffer import LENGTH, sound_area, write_reply
@@ -56,6 +56,8 @@ def _read_media(media: container.Media, buffer: mmap.mmap) -> Iterator[Any]:
             yield from (sound.useful_parts(media), End(None))
         case "frames":
             yield from frames.read_frames(media)
+        case "nvdec":
+            yield from (nvdec.is_worthwhile(media), End(None))
         case "count":
             yield from (frames.count_frames(media), End(None))
         case "contents":
@@ -100,17 +102,26 @@ def _failure(error: Exception) -> DecodeFailure:
 
 
 def serve(buffer_descriptor: int, parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(5)  # the threads that feed the GPU come first
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    to_worker = set_up(parent)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     buffer = mmap.mmap(buffer_descriptor, 0)
-    requests = sys.stdin.buffer
+    os.write(to_worker, b"\0")  # started
+    answer_requests(sys.stdin.buffer, to_worker, buffer)
+
+
+def set_up(parent: int) -> int:
+    """Gives the descriptor that was standard output."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     to_worker = os.dup(1)
     os.dup2(2, 1)  # a library's stray print must not reach the worker
     gc.freeze()  # so that the collection after each file skips the modules
-    os.write(to_worker, b"\0")  # started
+    return to_worker
+
+
+def answer_requests(requests: BinaryIO, to_worker: int, buffer: mmap.mmap) -> None:
     next_heartbeat = 0.0
 
     def heartbeat() -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from reelmill.tasks.errors import JobError
-from reelmill.worker.media import images
+from reelmill.worker.media import images, nvdec
 from reelmill.worker.media.container import Media
 from reelmill.worker.media.messages import SLOT_TOLERANCE, DecodeRequest, End, Frames, slot_after
 from reelmill.worker.media.picture import FrameRenderer
@@ -63,7 +63,8 @@ def _rendered(
         pixels = np.array(squares, np.uint8).reshape(-1, request.side, request.side, 3)
         return Frames(pixels, times, thumbnails, repeats)
 
-    for time, frame in sampled:
+    for time, decoded in sampled:
+        frame = nvdec.to_host(decoded)
         times.append(round(max(time, 0), 3))
         repeats.append(request.skip_repeats and detector.is_repeat(frame))
         if not repeats[-1]:

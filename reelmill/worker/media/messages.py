@@ -20,6 +20,7 @@ RATE = 16000  # samples a second
 STEP = 512  # samples that the voice detector judges at once
 STEP_SECONDS = STEP / RATE
 WINDOW_STEPS = 30 * RATE // STEP
+MIN_NVDEC_BYTES = 4 << 20  # of video; a CPU decodes less about as fast as NVDEC starts on a file
 
 # float32 sound. It is a tensor on the device where the GPU front end made it.
 Samples: TypeAlias = "np.ndarray | torch.Tensor"
@@ -42,11 +43,12 @@ class DecodeRequest:
     sound: `SoundChunk`s, only decoded.
     parts: the number of processes that could usefully share a `sound` request.
     frames: `Frames`.
+    nvdec: whether the frames are worth decoding on the GPU.
     count: the number of frames that would be sampled.
     text: `Lines`.
     """
 
-    what: Literal["contents", "speech", "sound", "parts", "frames", "count", "text"]
+    what: Literal["contents", "speech", "sound", "parts", "frames", "nvdec", "count", "text"]
     path: bytes
     limits: Limits
     start: float = 0.0  # seconds
@@ -61,6 +63,7 @@ class DecodeRequest:
     pictures: bool = False  # also send each frame in its own shape
     skip_repeats: bool = False  # send no pixels for a frame that looks like the last one sent
     threads: int = 2  # for the video's decoder
+    nvdec: bool = False  # decode the video on the GPU, and stop at the first damage
     vad: bool = True  # drop what is not near speech
 
     def check_length(self, time: float) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections import defaultdict
 from fractions import Fraction
 from typing import Any
 
@@ -29,12 +31,18 @@ class FrameRenderer:
 
     def __init__(self, pixel_aspect: Fraction | None) -> None:
         self._pixel_aspect = float(pixel_aspect or 1)
-        # One for each output size, since FFmpeg sets its scaler up anew when the size changes.
-        self._reformatters: dict[tuple[int, int], VideoReformatter] = {}
+        # One for each size and method, since FFmpeg sets its scaler up anew when they change.
+        self._reformatters: dict[tuple[int, int, str], VideoReformatter] = defaultdict(
+            VideoReformatter
+        )
 
     def square(self, frame: Any, side: int) -> np.ndarray:
         """Stretched to the square that a vision model takes."""
         return self._render(frame, side, side)
+
+    def averaged(self, frame: Any, side: int) -> np.ndarray:
+        """A square to compare with another, in under half the time."""
+        return self._render(frame, side, side, "AREA")
 
     def thumbnail(self, frame: Any, max_side: int) -> np.ndarray:
         """In its own aspect ratio, and shrunk if a side is longer than `max_side` pixels."""
@@ -44,26 +52,25 @@ class FrameRenderer:
         height = max(round(frame.height * scale), 1)
         return self._render(frame, width, height)
 
-    def _render(self, frame: Any, width: int, height: int) -> np.ndarray:
+    def _render(self, frame: Any, width: int, height: int, method: str = "BICUBIC") -> np.ndarray:
+        scale = functools.partial(self._scale, frame, width, height, method)
         transfer = int(frame.color_trc)
         if transfer in (PQ, HLG):
-            signal = self._scale(frame, width, height, "rgb48le") / np.float32(65535)
+            signal = scale("rgb48le") / np.float32(65535)
             pixels = _tone_map(signal, transfer)
         elif frame.colorspace == YCGCO:
-            pixels = _from_ycgco(self._scale(frame, width, height, "yuv444p"), frame.color_range)
+            pixels = _from_ycgco(scale("yuv444p"), frame.color_range)
         elif frame.format.name == "pal8" or any(part.is_alpha for part in frame.format.components):
-            pixels = _over_white(self._scale(frame, width, height, "rgba"))
+            pixels = _over_white(scale("rgba"))
         else:
-            pixels = self._scale(frame, width, height, "rgb24")
+            pixels = scale("rgb24")
         return np.ascontiguousarray(_upright(pixels, frame))
 
-    def _scale(self, frame: Any, width: int, height: int, format: str) -> np.ndarray:
-        reformatter = self._reformatters.setdefault((width, height), VideoReformatter())
+    def _scale(self, frame: Any, width: int, height: int, method: str, format: str) -> np.ndarray:
+        reformatter = self._reformatters[width, height, method]
         matrix = frame.colorspace
         frame.colorspace = NEAREST_MATRIX.get(matrix, matrix)
-        scaled = reformatter.reformat(
-            frame, width, height, format, interpolation="BICUBIC", threads=1
-        )
+        scaled = reformatter.reformat(frame, width, height, format, interpolation=method, threads=1)
         frame.colorspace = matrix
         return scaled.to_ndarray()
 

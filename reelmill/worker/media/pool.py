@@ -6,46 +6,35 @@ import asyncio
 import contextlib
 import logging
 import math
-import mmap
 import os
-import sys
-import tempfile
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-from reelmill import codec
 from reelmill.tasks.errors import JobError, TransientError
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.spec import JobSpec
 from reelmill.worker.activity import reading_slot, wait_for_slot
 from reelmill.worker.hardware import Hardware
+from reelmill.worker.media.connection import Buffer, Connection, start_process
 from reelmill.worker.media.messages import (
+    MIN_NVDEC_BYTES,
     DecodeFailure,
     DecodeRequest,
     End,
+    Frames,
     Limits,
-    SoundChunk,
     StreamReport,
+    slot_after,
 )
-from reelmill.worker.media.shared_buffer import BUFFER_BYTES, LENGTH, read_reply
+from reelmill.worker.media.nvdec_pool import NvdecError, NvdecPool
 
 log = logging.getLogger(__name__)
 
 TURN_SECONDS = 2.0  # a longer request lets another start beside it, so short files never starve
 LONG_REQUESTS = 16  # how many may do so
 
-_MAIN = """\
-import sys; sys.path[:] = sys.argv[3:]
-from reelmill.tasks.processes.child_process import die_with_parent; die_with_parent()
-from reelmill.worker.media.decoder_process import serve; serve(*map(int, sys.argv[1:3]))"""
-_ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    # glibc would hand each chunk's memory back to the system, and fault it in again for the next.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
-}
+_MODULE = "reelmill.worker.media.decoder_process"
 
 
 class DecodeJob(Protocol):
@@ -66,7 +55,8 @@ class DecoderPool:
         self._processes = asyncio.Semaphore(hardware.decoders + LONG_REQUESTS)
         self._idle: list[_Decoder] = []
         self._exiting: set[asyncio.Future[int]] = set()
-        self._spare_buffers: list[_Buffer] = []
+        self._spare_buffers: list[Buffer] = []
+        self._nvdec = NvdecPool(hardware.gpu_decoders, self._stall_seconds)
         self._requests = 0  # running, or waiting for a process
 
     @property
@@ -88,8 +78,37 @@ class DecoderPool:
         """The replies to a `DecodeRequest`. Closing this early kills the process.
 
         A `SoundChunk`'s samples lie in the shared buffer, and last until the next reply is asked
-        for. A process that has served other files and hits one of its limits may owe that to them,
-        so the request goes on in a new process before the file is blamed.
+        for.
+        """
+        async with self._slot(), contextlib.aclosing(self._read(job, what, **options)) as replies:
+            async for reply in replies:
+                yield reply
+
+    async def read_frames(
+        self, job: DecodeJob, **options: Any
+    ) -> AsyncGenerator[Frames | End, None]:
+        """As `read`, but on the GPU where that pays. If it fails there, a CPU decoder goes on."""
+        request = self.request(job, "frames", **options)
+        async with self._slot():
+            if await self._should_use_nvdec(job, request):
+                try:
+                    async with contextlib.aclosing(self._nvdec.read(request)) as replies:
+                        while isinstance(reply := await _timed(job, replies), Frames):
+                            yield reply
+                            last = reply.times[-1]
+                            options["first_slot"] = slot_after(last, request.start, request.fps)
+                    yield reply
+                    return
+                except NvdecError as error:
+                    log.info("nvdec.fell_back", extra={"reason": str(error)})
+            async with contextlib.aclosing(self._read(job, "frames", **options)) as replies:
+                async for reply in replies:
+                    yield reply
+
+    async def _read(self, job: DecodeJob, what: Any, **options: Any) -> AsyncGenerator[Any, None]:
+        """A process that has served other files and hits one of its limits may owe that to them.
+
+        So the request goes on in a new process before the file is blamed.
         """
         given = 0
         for fresh in (False, True):
@@ -114,7 +133,17 @@ class DecoderPool:
             raise error(reply.code, reply.message)
         yield reply
 
+    async def _should_use_nvdec(self, job: DecodeJob, request: DecodeRequest) -> bool:
+        """Without `skip_repeats` every frame goes to the GPU, which is then the limit."""
+        if not (request.skip_repeats and self._nvdec.has_room):
+            return False
+        if job.path.stat().st_size < MIN_NVDEC_BYTES:
+            return False
+        is_worthwhile, _ = [reply async for reply in self._read(job, "nvdec")]
+        return bool(is_worthwhile) and self._nvdec.has_room
+
     async def close(self) -> None:
+        await self._nvdec.close()
         while self._idle:
             self._kill(self._idle.pop())
         await asyncio.gather(*self._exiting)
@@ -128,15 +157,9 @@ class DecoderPool:
         exiting.add_done_callback(self._exiting.discard)
         exiting.add_done_callback(lambda _: self._spare_buffers.append(decoder.buffer))
 
-    def _take_buffer(self) -> _Buffer:
+    def _take_buffer(self) -> Buffer:
         """Buffers outlive their processes, since the GPU front end page-locks each."""
-        if self._spare_buffers:
-            return self._spare_buffers.pop()
-        # It has no name, so nothing is left behind however the worker ends.
-        anonymous = os.memfd_create("reelmill") if hasattr(os, "memfd_create") else None
-        file = os.fdopen(anonymous, "r+b") if anonymous else tempfile.TemporaryFile()  # noqa: SIM115
-        file.truncate(BUFFER_BYTES)
-        return _Buffer(file, mmap.mmap(file.fileno(), 0))
+        return self._spare_buffers.pop() if self._spare_buffers else Buffer.create()
 
     def _take_idle(self) -> _Decoder | None:
         while self._idle:
@@ -149,56 +172,49 @@ class DecoderPool:
     @contextlib.asynccontextmanager
     async def _decoder(self, fresh: bool) -> AsyncGenerator[_Decoder, None]:
         """The process goes back to the pool only if the block ends normally."""
-        with self._counted():
-            async with reading_slot(self._processes):
-                await wait_for_slot(self._turns)
-                with contextlib.ExitStack() as turn, contextlib.ExitStack() as unless_reused:
-                    turn.callback(self._turns.release)
-                    idle = None if fresh else self._take_idle()
-                    decoder = idle or await _Decoder.start(self._take_buffer())
-                    unless_reused.callback(self._kill, decoder)
-                    await decoder.ready()
-                    timer = asyncio.get_running_loop().call_later(TURN_SECONDS, turn.close)
-                    turn.callback(timer.cancel)
-                    yield decoder
-                    if len(self._idle) < self._size and not decoder.hit_limit:
-                        decoder.release_buffer()
-                        self._idle.append(decoder)
-                        unless_reused.pop_all()
+        await wait_for_slot(self._turns)
+        with contextlib.ExitStack() as turn, contextlib.ExitStack() as unless_reused:
+            turn.callback(self._turns.release)
+            idle = None if fresh else self._take_idle()
+            decoder = idle or await _Decoder.start(self._take_buffer())
+            unless_reused.callback(self._kill, decoder)
+            await decoder.ready()
+            timer = asyncio.get_running_loop().call_later(TURN_SECONDS, turn.close)
+            turn.callback(timer.cancel)
+            yield decoder
+            if len(self._idle) < self._size and not decoder.hit_limit:
+                decoder.release_buffer()
+                self._idle.append(decoder)
+                unless_reused.pop_all()
 
-    @contextlib.contextmanager
-    def _counted(self) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def _slot(self) -> AsyncGenerator[None, None]:
+        """A request keeps its slot when it changes decoders, so it never waits for one midway."""
         self._requests += 1
         try:
-            yield
+            async with reading_slot(self._processes):
+                yield
         finally:
             self._requests -= 1
 
 
-class _Buffer(NamedTuple):
-    file: IO[bytes]
-    memory: mmap.mmap
+async def _timed(job: DecodeJob, replies: AsyncGenerator[Any, None]) -> Any:
+    with job.timing("decode"):
+        return await anext(replies)
 
 
-class _Decoder:
-    """The worker's end of one process. `decoder_process.py` describes the protocol."""
+class _Decoder(Connection):
+    """The connection to one decoder process."""
 
-    def __init__(self, process: Any, buffer: _Buffer) -> None:
+    def __init__(self, process: Any, buffer: Buffer) -> None:
+        super().__init__(process.stdout, process.stdin, buffer)
         self.process = process
         self.used = False
         self.hit_limit = False
-        self.buffer = buffer
-        self._holds_buffer = False
 
     @classmethod
-    async def start(cls, buffer: _Buffer) -> _Decoder:
-        descriptor = buffer.file.fileno()
-        process = await asyncio.create_subprocess_exec(
-            sys.executable, "-c", _MAIN, str(descriptor), str(os.getpid()), *sys.path,
-            stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE,
-            pass_fds=[descriptor], env=os.environ | _ENVIRONMENT,
-        )  # fmt: skip
-        return cls(process, buffer)
+    async def start(cls, buffer: Buffer) -> _Decoder:
+        return cls(await start_process(_MODULE, buffer.file.fileno()), buffer)
 
     async def ready(self) -> None:
         if not self.used and not await self.process.stdout.read(1):
@@ -206,50 +222,27 @@ class _Decoder:
 
     def send(self, request: DecodeRequest) -> None:
         self.used = True
-        encoded = codec.encode(request)
-        self.process.stdin.write(LENGTH.pack(len(encoded)) + encoded)
+        super().send(request)
 
     async def receive(self, stall_seconds: float) -> Any:
-        self.release_buffer()
-        reply = read_reply(self.buffer.memory, await self._frame_count(stall_seconds))
-        self._holds_buffer = True
-        if not isinstance(reply, SoundChunk):
-            self.release_buffer()
+        try:
+            reply = await super().receive(stall_seconds)
+        except EOFError:
+            message = (
+                f"The decoder crashed with status {await self.process.wait()}. The file may "
+                "be damaged, or the worker short of memory: export it again, or retry the job."
+            )
+            raise TransientError("unreadable_media", message) from None
+        except TimeoutError:
+            message = (
+                f"The decoder hung on this file for {stall_seconds:g} s. Export it again, or raise "
+                "REELMILL_DECODER_STALL_SECONDS on the workers if their storage is slow."
+            )
+            raise JobError("unreadable_media", message) from None
         self.hit_limit = isinstance(reply, DecodeFailure) and reply.hit_process_limit
         return reply
-
-    def release_buffer(self) -> None:
-        if self._holds_buffer:
-            self._holds_buffer = False
-            self.process.stdin.write(b"\0")
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
             self.process.kill()
         self.process.stdin.close()
-
-    async def _frame_count(self, stall_seconds: float) -> int:
-        # Silence is counted in ticks, so time that this worker spent frozen is not held against
-        # the decoder.
-        silent = 0.0
-        while silent < stall_seconds:
-            try:
-                async with asyncio.timeout(0.5):
-                    (count,) = LENGTH.unpack(await self.process.stdout.readexactly(LENGTH.size))
-            except TimeoutError:
-                silent += 0.5
-                continue
-            except asyncio.IncompleteReadError:
-                message = (
-                    f"The decoder crashed with status {await self.process.wait()}. The file may "
-                    "be damaged, or the worker short of memory: export it again, or retry the job."
-                )
-                raise TransientError("unreadable_media", message) from None
-            if count:
-                return int(count)
-            silent = 0.0
-        raise JobError(
-            "unreadable_media",
-            f"The decoder hung on this file for {stall_seconds:g} s. Export it again, or raise "
-            "REELMILL_DECODER_STALL_SECONDS on the workers if their storage is slow.",
-        )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import av
 
 from reelmill.tasks.errors import JobError
+from reelmill.worker.media import nvdec
 from reelmill.worker.media.byte_range import ByteRange
 from reelmill.worker.media.messages import DecodeRequest
 
@@ -42,9 +43,10 @@ def open_recording(
         "max_streams": str(max_streams + 1),
         "max_pixels": str(request.limits.pixels),
     }
+    keywords = _ANY_TAGS | (nvdec.open_options() if request.nvdec else {})
     try:
         with _captured_log() as log_lines:
-            container = av.open(data, "r", format, options, **_ANY_TAGS)  # type: ignore[call-overload]
+            container = av.open(data, "r", format, options, **keywords)  # type: ignore[call-overload]
     except (av.FFmpegError, ValueError) as error:
         if is_out_of_resources(error):
             raise

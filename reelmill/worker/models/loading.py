@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 FRONT_END = Footprint("the front end", encoder_working_bytes=5 * GIB // 2)
 WORDS_AND_SPEAKERS_BYTES = 3 * GIB  # kept free for the aligner and the speaker model
+NVDEC_STREAM_BYTES = GIB // 6  # kept free for each, with its part of a CUDA context
 ON_DEMAND_BYTES = 10 * GIB  # kept free for each model that is loaded on first need
 
 
@@ -56,6 +57,8 @@ async def load_models(settings: Settings, tasks: set[str]) -> LoadedModels:
     late_vision = defaults.on_demand_vision_model(settings, tasks, hardware.device)
     reserves = [WORDS_AND_SPEAKERS_BYTES, ON_DEMAND_BYTES if AUTO in speech_names else 0]
     reserves += [ON_DEMAND_BYTES] if late_vision else []
+    if late_vision or any(model.role == "vision" for model in adapters):
+        reserves.append(hardware.gpu_decoders * NVDEC_STREAM_BYTES)
     allowances = _allowances(list(adapters.values()), settings, hardware, reserves)
     # In turn: each engine looks at the GPU's free memory as it starts.
     for adapter, allowance in zip(adapters.values(), allowances, strict=True):

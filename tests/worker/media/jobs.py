@@ -25,9 +25,9 @@ class Job:
 
 
 @contextlib.contextmanager
-def decoder_pool(size, device="cpu"):
+def decoder_pool(size, device="cpu", **changes):
     """Gives a function that runs a coroutine, the pool, and its `Hardware`."""
-    settings = Settings(decoders=size)
+    settings = Settings(decoders=size, **changes)
     hardware = Hardware.of(settings, cuda=device == "cuda")
     with asyncio.Runner() as runner:
         pool = DecoderPool(settings, hardware)

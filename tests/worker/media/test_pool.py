@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from reelmill.tasks.errors import JobError, TransientError
-from reelmill.worker.media import decoder_process
+from reelmill.worker.media import connection, decoder_process
 from reelmill.worker.media.messages import DecodeRequest
 from tests.recordings import speech, write_sound, write_video
 from tests.worker.media.jobs import Job, collect, decoder_pool
@@ -72,13 +72,11 @@ def test_a_limit_that_a_used_process_hits_is_retried_in_a_fresh_one(tmp_path):
 
 
 def test_a_limit_that_a_fresh_process_hits_is_the_files_fault(tmp_path, monkeypatch):
-    from reelmill.worker.media import pool as pool_module
-
     lowered = (
         "import av.subtitles.stream, reelmill.worker.media.decoder_process as d; d.MEMORY_CAP = 1\n"
     )
-    first, rest = pool_module._MAIN.split("\n", 1)
-    monkeypatch.setattr(pool_module, "_MAIN", f"{first}\n{lowered}{rest}")
+    first, rest = connection._MAIN.split("\n", 1)
+    monkeypatch.setattr(connection, "_MAIN", f"{first}\n{lowered}{rest}")
     job = Job.of(write_sound(tmp_path / "a.flac", np.tile(speech(), 30), codec="flac"))
     with decoder_pool(1) as (run, pool, _), pytest.raises(JobError) as caught:
         run(collect(pool.read(job, "speech")))

@@ -114,9 +114,8 @@ async def _decode_and_encode(
 
 
 async def _decode(media: VideoContext, first_slot: int) -> AsyncGenerator[_Sample | End, None]:
-    messages = media.resources.decoders.read(
+    messages = media.resources.decoders.read_frames(
         media.attempt,
-        "frames",
         fps=media.fps,
         first_slot=first_slot,
         side=media.model.side,

@@ -70,7 +70,7 @@ class Asker:
 def asker(tiny_models, settings, monkeypatch):
     asker = Asker(*tiny_models, settings)
     engine = asker.models.vision[0].engine
-    read = DecoderPool.read
+    read = DecoderPool._read
     generate = engine.generate
 
     async def recording_generate(request):
@@ -91,5 +91,5 @@ def asker(tiny_models, settings, monkeypatch):
         return read(self, attempt, what, **options)
 
     monkeypatch.setattr(engine, "generate", recording_generate)
-    monkeypatch.setattr(DecoderPool, "read", recording_read)
+    monkeypatch.setattr(DecoderPool, "_read", recording_read)
     return asker
