@@ -1,15 +1,13 @@
-"""The words of a text that carry its subject, and BM25 over them."""
+"""The words of a text that carry its subject."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
-import bm25s
-import numpy as np
 import Stemmer
-from bm25s import stopwords
+
+from reelmill.worker.pipelines.ask.bm25 import stopwords
 
 _CJK = "\u3040-\u9fff"  # Japanese and Chinese characters, which are written without spaces
 _WORD = re.compile(rf"\d+(?:[.,]\d+)+|[^\W{_CJK}]+(?:'\w+)?|[{_CJK}]+")
@@ -75,22 +73,6 @@ class Keywords:
 
     def terms(self, text: str) -> list[str]:
         return [keyword.term for keyword in self.find(text)]
-
-
-class Bm25:
-    def __init__(self, documents: list[list[str]]) -> None:
-        self._vocabulary = {term for document in documents for term in document}
-        self._index = bm25s.BM25()
-        if self._vocabulary:
-            self._index.index(documents, show_progress=False)
-
-    def best(self, query: Iterable[str], count: int) -> list[tuple[int, float]]:
-        """The index and score of documents that share a term with the query, best first."""
-        if not (terms := sorted(self._vocabulary.intersection(query))):
-            return []
-        scores = self._index.get_scores(terms)
-        best = np.argsort(-scores, kind="stable")[:count].tolist()
-        return [(number, float(scores[number])) for number in best if scores[number] > 0]
 
 
 def asks_when(question: str) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from reelmill.tasks.result import Moment, Segment
-from reelmill.worker.pipelines.ask.keywords import Bm25, Keywords, categories_in
+from reelmill.worker.pipelines.ask.bm25 import Bm25
+from reelmill.worker.pipelines.ask.keywords import Keywords, categories_in
 
 MAX_EXCERPTS = 6
 EXCERPT_SCORE_SHARE = 0.6  # of the best score; weaker matches distract the model
