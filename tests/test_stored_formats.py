@@ -14,6 +14,7 @@ from reelmill.tasks.result import Chapter, Moment
 from reelmill.tasks.settings import Settings
 from reelmill.tasks.storage.store import open_store
 from reelmill.tasks.storage.stream_parts import StreamPart, read_part
+from reelmill.worker.pipelines.ask.cepstra import Cepstra
 from reelmill.worker.pipelines.ask.frame_spans import FrameSpan
 from reelmill.worker.pipelines.ask.notes import Note
 from reelmill.worker.pipelines.transcribe.transcriber import Transcript
@@ -97,6 +98,9 @@ def test_version_1_memory_and_checkpoints_open():
     assert (span.last, span.seconds) == (True, 1.0)
     assert span.thumbnails is None
     assert item("span_with_thumbnails", FrameSpan).thumbnails.tolist() == [[[[1, 2, 3]]]]
+    cepstra = item("cepstra", Cepstra)
+    assert (cepstra.spans.tolist(), cepstra.channels.tolist()) == ([[0.5, 2.0]], [1])
+    assert (cepstra.means.tolist(), cepstra.variances.tolist()) == ([[-1.5] * 20], [[0.25] * 20])
 
 
 def test_a_version_1_out_record_keeps_its_names(tmp_path):

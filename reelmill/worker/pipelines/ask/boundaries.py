@@ -1,4 +1,4 @@
-"""Where chapters begin, from changes of topic, slide and scene, and from pauses.
+"""Where chapters begin, from changes of topic, slide, scene and sound, and from pauses.
 
 All evidence is in nats. Dynamic programming finds the boundaries with the most, less a cost for
 each. A chapter's words are scored as draws from a vocabulary of its own (a Dirichlet-multinomial),
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ MAX_INK = 0.4  # the share of a slide's pixels that are not of its main colour
 SLIDE_ERASED = 0.01  # the share of pixels whose ink a new slide changes, as a bullet does not
 PAUSE_WEIGHT = 2.0  # for each second
 MAX_PAUSE_SECONDS = 5.0
+SOUND_SECONDS = 2.5  # a change of sound counts for the lines and views that begin so near it
 
 
 @dataclass
@@ -98,7 +100,11 @@ def _spaced(rows: np.ndarray) -> np.ndarray:
 
 
 def find_boundaries(
-    lines: Sequence[TextLine], picture: dict[float, float], start: float, end: float
+    lines: Sequence[TextLine],
+    picture: dict[float, float],
+    sound: dict[float, float],
+    start: float,
+    end: float,
 ) -> list[float]:
     """`start`, the start of each later chapter, and `end`."""
     evidence = collections.defaultdict(float, picture)
@@ -107,6 +113,7 @@ def find_boundaries(
         pause = min(max(line.start - spoken_until, 0), MAX_PAUSE_SECONDS)
         evidence[line.start] += PAUSE_WEIGHT * pause
         spoken_until = max(spoken_until, line.end)
+    _add_sound(evidence, sound)
     inside = {time: weight for time, weight in evidence.items() if start < time < end}
     times = np.array([start, *_thinned(inside, (end - start) / MAX_CANDIDATES), end])
     gains = np.array([inside.get(time, 0) - BOUNDARY_COST for time in times.tolist()])
@@ -127,6 +134,16 @@ def find_boundaries(
     return [float(times[index]) for index in chosen]
 
 
+def _add_sound(evidence: dict[float, float], sound: dict[float, float]) -> None:
+    """A change of sound has no exact time, so it supports a line or a view nearby if it can."""
+    times = sorted(evidence)
+    for change, weight in sound.items():
+        first = bisect.bisect_left(times, change - SOUND_SECONDS)
+        last = bisect.bisect_right(times, change + SOUND_SECONDS)
+        for time in times[first:last] or [change]:
+            evidence[time] = evidence.get(time, 0) + max(weight - abs(time - change), 0)
+
+
 def _thinned(evidence: dict[float, float], seconds: float) -> list[float]:
     """The strongest time in each interval of this length."""
     by_interval = {time // seconds: time for time in sorted(evidence, key=evidence.__getitem__)}
@@ -134,17 +151,22 @@ def _thinned(evidence: dict[float, float], seconds: float) -> list[float]:
 
 
 class _WordScores:
-    """The log likelihood of the words of each possible chapter."""
+    """The log likelihood of the words of each possible chapter.
+
+    Terms that occur once are left out. They are likelier in a shorter chapter, whatever its topic.
+    """
 
     def __init__(self, lines: Sequence[TextLine], times: np.ndarray) -> None:
         keywords = Keywords(" ".join(line.text for line in lines[:: len(lines) // 200 + 1]))
+        terms = [keywords.terms(line.text) for line in lines]
+        totals = collections.Counter(itertools.chain(*terms))
         vocabulary: dict[str, int] = {}
         counts: collections.Counter[int] = collections.Counter()
         ids = []
         earlier = []  # how often each word's term came before it
         word_times = []
-        for line in lines:
-            for term in keywords.terms(line.text):
+        for line, own in zip(lines, terms, strict=True):
+            for term in (term for term in own if totals[term] > 1):
                 ids.append(vocabulary.setdefault(term, len(vocabulary)))
                 earlier.append(counts[ids[-1]])
                 counts[ids[-1]] += 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import bisect
 import itertools
+import re
 from collections.abc import Sequence
 
 from reelmill.tasks.formats.clock import clock
@@ -15,6 +16,7 @@ from reelmill.worker.pipelines.ask.ask_context import AskContext
 from reelmill.worker.pipelines.ask.boundaries import PictureChanges, find_boundaries
 from reelmill.worker.pipelines.ask.media_context import TextLine
 from reelmill.worker.pipelines.ask.notes import NoteWriter
+from reelmill.worker.pipelines.ask.sound_changes import sound_evidence
 from reelmill.worker.pipelines.ask.views import View
 from reelmill.worker.pipelines.ask.windows import Window, text_windows
 from reelmill.worker.pipelines.concurrency import numbered
@@ -23,11 +25,14 @@ MAX_SAMPLED_VIEWS = 200  # of the whole video, so that the shortest chapter has 
 FRAMES_PER_WINDOW = 4
 TITLE_TOKENS = 32
 TITLE_CHARACTERS = 60  # of its summary, for a chapter that the model gave no title
+# A label, list number or time range before a title, and a remark after a quoted or bold one.
+_AROUND_TITLE = re.compile(r'^(?:[\s*#-]|Title:|\d\.\s|\[[\d:\s-]+\])+|(?<=["*]) - .*')
 
 
 class ChapterWriter:
     def __init__(self, context: AskContext) -> None:
         self._lines = context.text.lines
+        self._cepstra = context.text.cepstra
         self._video = context.video
         self._reader = context.reader
         self._writer = context.writer
@@ -49,7 +54,8 @@ class ChapterWriter:
         if not (self._lines or self._sample):
             return []
         picture = await asyncio.to_thread(self._changes.evidence)
-        times = await asyncio.to_thread(find_boundaries, self._lines, picture, start, end)
+        sound = await asyncio.to_thread(sound_evidence, self._cepstra) if self._cepstra else {}
+        times = await asyncio.to_thread(find_boundaries, self._lines, picture, sound, start, end)
         lines: list[list[TextLine]] = [[] for _ in times[1:]]
         for line in self._lines:
             lines[bisect.bisect(times[1:-1], (line.start + line.end) / 2)].append(line)
@@ -87,16 +93,15 @@ class ChapterWriter:
         _, summary = numbered_summary
         prompt = prompts.write_title(summary.text)
         completion = await self._writer.write([], None, prompt, TITLE_TOKENS)
-        title = (
-            _title_in(self._writer.model.text_of(completion.ids)) or summary.text[:TITLE_CHARACTERS]
-        )
+        reply = self._writer.model.text_of(completion.ids) + "\u2026" * completion.cut_off
+        title = _title_in(reply) or summary.text[:TITLE_CHARACTERS]
         return Chapter(summary.start, summary.end, title, summary.text)
 
 
 def _title_in(reply: str) -> str:
     """Its first line, unless that only announces the title."""
-    lines = (line.removeprefix("Title:").strip(' "*#.') for line in reply.splitlines())
-    return next((line for line in lines if line and not line.endswith(":")), "")
+    lines = (_AROUND_TITLE.sub("", line).strip(' "*#.') for line in reply.splitlines())
+    return next((line for line in lines if line.strip("\u2026") and not line.endswith(":")), "")
 
 
 def as_text(chapters: Sequence[Chapter]) -> str:

@@ -1,11 +1,12 @@
 """What a question's input holds, and its text: a transcript, subtitles or a plain text file.
 
-Neither depends on the question, so the probe and the transcript are cached for later ones.
+Neither depends on the question, so the probe, the transcript and the cepstra are cached.
 """
 
 from __future__ import annotations
 
 import asyncio
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,9 +17,11 @@ from reelmill.worker.media.messages import Contents
 from reelmill.worker.media.pool import DecoderPool
 from reelmill.worker.media.text import split_into_short_lines
 from reelmill.worker.models.protocol import LanguageModel, PruningOptions, VisionModel
+from reelmill.worker.pipelines.ask.cepstra import Cepstra, CepstraCollector, cache_key
 from reelmill.worker.pipelines.attempt import Attempt
 from reelmill.worker.pipelines.media_cache import MediaCache, RecordingCache
 from reelmill.worker.pipelines.transcribe.transcriber import Transcriber
+from reelmill.worker.pipelines.transcribe.transcript import Transcript
 
 # A job's progress, from 0 to 1, once its transcript is done.
 PROGRESS_AFTER_TEXT = 0.2
@@ -98,6 +101,7 @@ class InputText(NamedTuple):
     lines: list[TextLine]  # in order of time
     timed: bool  # False for plain text and a still image, whose prompts name no times
     seconds: float | None = None  # where the sound or the subtitles end
+    cepstra: Cepstra | None = None  # of the speech, if the job asks for chapters
 
     @property
     def tokens(self) -> int:
@@ -151,9 +155,7 @@ async def _read_text_file(media: MediaContext, model: LanguageModel) -> InputTex
 
 
 async def _transcribe(media: MediaContext, model: LanguageModel) -> InputText:
-    transcript = await media.resources.transcriber.transcript_for_question(
-        media.attempt, media.cache, share=PROGRESS_AFTER_TEXT
-    )
+    transcript, cepstra = await _read_sound(media)
     media.record_stream_end(transcript.seconds, transcript.warnings)
     lines = []
     for segment in transcript.segments:
@@ -161,7 +163,28 @@ async def _transcribe(media: MediaContext, model: LanguageModel) -> InputText:
         for text in split_into_short_lines(segment.text):
             lines.append((segment.start, segment.end, label + text))
     timed = not media.contents.still
-    return InputText(await _count_tokens(media, model, lines), timed, transcript.seconds)
+    return InputText(await _count_tokens(media, model, lines), timed, transcript.seconds, cepstra)
+
+
+async def _read_sound(media: MediaContext) -> tuple[Transcript, Cepstra | None]:
+    """Decodes once for whichever of the two is needed and not cached."""
+    attempt = media.attempt
+    transcribe = functools.partial(
+        media.resources.transcriber.transcript_for_question,
+        attempt,
+        media.cache,
+        PROGRESS_AFTER_TEXT,
+    )
+    if not attempt.spec.chapters:
+        return await transcribe(), None
+    key = cache_key(attempt.spec)
+    if cepstra := await media.cache.get(key, "all", Cepstra):
+        return await transcribe(), cepstra
+    collector = CepstraCollector(attempt)
+    transcript = await transcribe(collector.add)
+    cepstra = await asyncio.to_thread(collector.cepstra)
+    await media.cache.put(key, "all", cepstra)
+    return transcript, cepstra
 
 
 def _label(segment: Segment, named: bool) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from reelmill.tasks.errors import JobError
@@ -32,6 +33,8 @@ from reelmill.worker.pipelines.transcribe.transcript import (
 )
 
 LANGUAGE_VOTES = 3  # windows
+
+WindowObserver = Callable[[SpeechWindow], Awaitable[None]]
 
 
 class Transcriber:
@@ -71,26 +74,39 @@ class Transcriber:
             result.artifacts["embeddings"] = [rows for window in windows for rows in window.embeds]
 
     async def transcript_for_question(
-        self, attempt: Attempt, cache: RecordingCache, share: float
+        self,
+        attempt: Attempt,
+        cache: RecordingCache,
+        share: float,
+        observe: WindowObserver | None = None,
     ) -> Transcript:
-        """From the cache if it is there. `share` is its part of the job's progress."""
+        """From the cache if it is there. `share` is its part of the job's progress.
+
+        `observe` gets every window of speech, so with it the sound is decoded in either case.
+        """
         spec = attempt.spec
         route = await self._models.speech_route(spec)
         key: list[object] = ["transcript", route.revision, spec.start, spec.end, spec.audio_track]
         key += [spec.channels, spec.language, spec.hints]
         key += ["translate"] * spec.translate + ["words"] * spec.needs_words
         key += [spec.channel_names] * bool(spec.channel_names)
+        key += ["without vad"] * (not spec.vad)
         if speaker_model := await self._models.speaker_model(spec):
             key += [spec.speakers, speaker_model.revision]
         if (transcript := await cache.get(key, "all", Transcript)) is None:
-            transcript, _ = await self._transcribe(attempt, route, share)
+            transcript, _ = await self._transcribe(attempt, route, share, observe)
             await cache.put(key, "all", transcript)
+        elif observe:
+            async with contextlib.aclosing(self._front_end.windows(attempt)) as windows:
+                async for window in windows:
+                    await observe(window)
+                    attempt.advance(share * window.progress)
         attempt.result.models.speech = transcript.models or route.model.name
         attempt.result.language = transcript.language
         return transcript
 
     async def _transcribe(
-        self, attempt: Attempt, route: Route, share: float
+        self, attempt: Attempt, route: Route, share: float, observe: WindowObserver | None = None
     ) -> tuple[Transcript, list[WindowTranscript]]:
         options = _decode_options(attempt, route)
         diarizer = Diarizer(attempt, await self._models.speaker_model(attempt.spec))
@@ -104,6 +120,8 @@ class Transcriber:
                 _transcribe_window, self._models, attempt, router, share
             )
             work = diarizer.beside(streamed(attempt, work))
+            if observe:
+                work = functools.partial(_observed, observe, work)
             parts = await self._limiter.map(work, numbered(first, windows))
         # Assign speakers.
         await diarizer.assign(parts)
@@ -134,6 +152,13 @@ def _decode_options(attempt: Attempt, route: Route) -> DecodeOptions:
         keep_raw="raw" in spec.artifacts,
         keep_embeds="embeddings" in spec.artifacts,
     )
+
+
+async def _observed(
+    observe: WindowObserver, work: WindowWork, numbered_window: tuple[int, SpeechWindow]
+) -> WindowTranscript:
+    await observe(numbered_window[1])
+    return await work(numbered_window)
 
 
 async def _transcribe_window(

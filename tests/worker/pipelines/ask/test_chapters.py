@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.recordings import silence, write_sound, write_video
+from reelmill.worker.pipelines.ask.chapters import _title_in
+from tests.recordings import silence, write_sound, write_tracks, write_video
+from tests.worker.pipelines.ask.test_sound_changes import muffled, plain
 from tests.worker.pipelines.ask.test_spoken_moments import subtitles
 
 TOPICS = [
@@ -42,6 +44,13 @@ def test_chapters_begin_where_the_topic_changes_and_need_no_prompt(asker, tmp_pa
         (False, True),
         (False, False),
     ]
+
+
+def test_words_that_never_come_again_are_no_change_of_topic(asker, tmp_path):
+    words = map("".join, itertools.product("bdgkmpt", "aiou", "bdgkmpt", "aou"))
+    lines = [f"The {' and the '.join(itertools.islice(words, 8))}." for _ in range(30)]
+    result = asker.ask(subtitles(tmp_path / "a.srt", lines, 4), prompt=None, chapters=True)
+    assert edges(result) == [0, 120]
 
 
 def test_all_of_a_chapter_longer_than_a_window_is_read(asker, tmp_path):
@@ -85,5 +94,71 @@ def test_input_without_times_is_refused(asker, tmp_path, name, cause):
 
 
 def test_silence_has_no_chapters_and_says_why(asker, tmp_path):
-    result = asker.ask(write_sound(tmp_path / "a.wav", silence(3)), prompt=None, chapters=True)
+    path = write_sound(tmp_path / "a.wav", silence(3))
+    result = asker.ask(path, prompt=None, chapters=True)
     assert result.chapters == [] and "no words and no picture" in result.warnings[-1]
+    assert asker.ask(path, prompt=None, chapters=True).chapters == [] and asker.decodes == []
+
+
+def two_microphones():
+    """The second begins at 30 s."""
+    return np.concatenate([plain(30), muffled(30)])
+
+
+def test_a_change_of_sound_begins_a_chapter_and_only_chapters_measure_it_once(asker, tmp_path):
+    path = write_sound(tmp_path / "a.wav", two_microphones())
+    assert {"encode", "cepstra"} & asker.ask(path).timings.keys() == {"encode"}
+    first = asker.ask(path, prompt=None, chapters=True)
+    assert edges(first) == pytest.approx([0, 30, 60], abs=3)
+    assert asker.decodes == ["speech"] and "cepstra" in first.timings
+    assert "encode" not in first.timings  # the question's transcript was reused
+    second = asker.ask(path, prompt=None, chapters=True)
+    assert asker.decodes == [] and edges(second) == edges(first)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["part", "split", "track", "all tracks", "video", "no cache"])
+def test_a_change_of_sound_is_found_with_other_options(asker, tmp_path, kind):
+    sound = two_microphones()
+    path = write_sound(tmp_path / "a.wav", sound)
+    expected = [0, 30, 60]
+    options = {}
+    if kind == "part":
+        assert len(asker.ask(path, prompt=None, chapters=True, end=28).chapters) == 1
+        options = {"start": 8, "end": 55}
+        expected = [8, 30, 55]
+    elif kind == "split":
+        write_sound(path, np.stack([silence(60), sound]))
+        options = {"channels": "split"}
+    elif kind == "track":
+        path = write_tracks(tmp_path / "a.mka", plain(60), sound)
+        assert len(asker.ask(path, prompt=None, chapters=True).chapters) == 1
+        options = {"audio_track": 1}
+    elif kind == "all tracks":
+        path = write_tracks(tmp_path / "a.mka", silence(60), sound)
+        options = {"audio_track": "all"}
+    elif kind == "video":
+        frames = np.zeros((60, 64, 64, 3), np.uint8)
+        path = write_video(tmp_path / "a.mp4", frames, 1, sound=[(0, sound)])
+    else:
+        options = {"settings": {"memory_bytes": 0}}
+    result = asker.ask(path, prompt=None, chapters=True, **options)
+    assert edges(result) == pytest.approx(expected, abs=3)
+    assert asker.decodes.count("speech") == (2 if kind == "all tracks" else 1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "title"),
+    [
+        ('Here is a title:\n\n"Costs."', "Costs"),
+        ("**Title:** Costs", "Costs"),
+        ('1. "Costs"\n2. "Budget"', "Costs"),
+        ('1. **"Costs"** - This title suggests a focus on', "Costs"),
+        ("[00:00-01:20] Costs", "Costs"),
+        ("Costs and the\u2026", "Costs and the\u2026"),
+        ("Here is a title:\n\u2026", ""),
+        ("2.5 Million - A Record", "2.5 Million - A Record"),
+    ],
+)
+def test_a_title_is_taken_from_what_the_model_writes_around_it(reply, title):
+    assert _title_in(reply) == title

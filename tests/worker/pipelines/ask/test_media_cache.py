@@ -50,6 +50,8 @@ def test_other_options_redo_only_what_they_change(asker):
     assert asker.decodes == ["frames"]
     asker.ask(GARDEN, hints=["pumpkin"])
     assert asker.decodes == ["speech"]
+    asker.ask(GARDEN, vad=False)
+    assert asker.decodes == ["speech"]
 
 
 def test_tenants_share_neither_cached_media_nor_a_prefix_salt(asker):
@@ -102,6 +104,6 @@ def test_a_span_without_thumbnails_serves_a_question_and_is_encoded_again_for_ch
     assert asker.ask(GARDEN, prune=0.5).text == first.text
     assert asker.decodes == []
     assert asker.ask(GARDEN, prune=0.5, chapters=True).chapters
-    assert asker.decodes == ["frames"]
+    assert asker.decodes == ["speech", "frames"]
     asker.ask(GARDEN, prune=0.5, chapters=True)
     assert asker.decodes == []
