@@ -195,5 +195,8 @@ class VisionModel(LanguageModel, Protocol):
     ) -> EncodedFrames:
         """Under `auto`, `holds` is for how many samples each frame was shown."""
 
+    async def blank_frames(self) -> Sequence[Frame]:
+        """Frames that show nothing: plain grey, and noise. They are encoded once."""
+
     def frame_tokens(self, frame: Frame) -> int:
         """What the frame adds to a prompt, with its time label."""

@@ -20,7 +20,7 @@ CUT_DISTANCE = 25.0  # levels of 255 between thumbnails
 BEST_PROBES = 8  # that keep their frames
 REFINED_PROBES = 3  # around which every view is scored
 MAX_NEIGHBOURS = 4  # unscored views that are kept on each side of a probe
-CERTAIN_SCORE = 3.0  # nats; what a video lacks seldom scores more
+CERTAIN_LEAD = 3.5  # nats over a blank frame; what a video lacks seldom gets more
 PEAK_SHARE = 0.7  # of the best score, that a match needs
 
 
@@ -28,7 +28,7 @@ class SeenMatch(NamedTuple):
     start: float
     end: float
     frame: Frame  # its best
-    is_certain: bool
+    score: float
 
 
 @dataclass(eq=False)
@@ -92,6 +92,12 @@ class FrameSearch:
             for each in range(index, self._next_scored(index)):
                 scores[each] += max(gain, 0)
         return self._runs(scores, sorted(self._best, key=lambda index: -scores[index]))
+
+    async def is_certain(self, match: SeenMatch) -> bool:
+        """Any picture makes some words likelier than no picture does, so a score needs a lead."""
+        if match.score < CERTAIN_LEAD:
+            return False
+        return match.score - await self._question.of_blank_frames() >= CERTAIN_LEAD
 
     def _is_probe(self, view: View) -> bool:
         previous = self._previous
@@ -162,6 +168,5 @@ class FrameSearch:
             while last + 1 < len(scores) and scores[last + 1] >= cutoff:
                 last += 1
             times = self._entries[first].start, self._entries[last].end
-            is_certain = scores[index] >= CERTAIN_SCORE
-            found.setdefault(first, SeenMatch(*times, self._frame(index), is_certain))
+            found.setdefault(first, SeenMatch(*times, self._frame(index), scores[index]))
         return list(found.values())

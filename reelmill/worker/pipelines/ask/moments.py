@@ -46,7 +46,7 @@ async def _seen_moments(
             [match.frame], None, prompts.DESCRIBE_FRAME, DESCRIPTION_TOKENS
         )
         description = reader.line_of(completion)
-        if not match.is_certain and asked.isdisjoint(keywords.terms(description)):
+        if asked.isdisjoint(keywords.terms(description)) and not await frames.is_certain(match):
             return None
         return Moment(match.start, match.end, description)
 

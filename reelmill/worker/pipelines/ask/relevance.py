@@ -9,8 +9,9 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Sequence
+from typing import cast
 
-from reelmill.worker.models.protocol import Frame
+from reelmill.worker.models.protocol import Frame, VisionModel
 from reelmill.worker.pipelines.ask.keywords import Keyword, Keywords
 from reelmill.worker.pipelines.ask.requester import Requester
 
@@ -64,6 +65,11 @@ class Relevance:
             if self._without_frame is None:
                 self._without_frame = await self._likelihood([])
         return await self._likelihood([frame]) - self._without_frame
+
+    async def of_blank_frames(self) -> float:
+        """The best score of a frame that shows nothing."""
+        model = cast(VisionModel, self._requester.model)
+        return max([await self.of(frame) for frame in await model.blank_frames()])
 
     async def _likelihood(self, frames: list[Frame]) -> float:
         prompt = self._requester.model.prompt(frames, None, self._text)

@@ -3,10 +3,11 @@
 import asyncio
 
 import numpy as np
+import pytest
 import torch
 
 from reelmill.worker.models.protocol import Frame
-from reelmill.worker.pipelines.ask.frame_search import FrameSearch
+from reelmill.worker.pipelines.ask.frame_search import FrameSearch, SeenMatch
 from reelmill.worker.pipelines.ask.views import View
 from reelmill.worker.pipelines.concurrency import WindowLimiter
 
@@ -14,9 +15,13 @@ from reelmill.worker.pipelines.concurrency import WindowLimiter
 class Column:
     has_keywords = True
 
-    def __init__(self, column):
+    def __init__(self, column, blank_score=0):
         self.column = column
+        self.blank_score = blank_score
         self.calls = 0
+
+    async def of_blank_frames(self):
+        return self.blank_score
 
     async def of(self, frame):
         self.calls += 1
@@ -72,3 +77,11 @@ def test_the_answer_chooses_among_slides_that_all_match_the_question():
     views = [view(30 * number, 5, 30, answer=6 * (number == 1)) for number in range(3)]
     assert search(views)[0] == [(0, 90)]
     assert search(views, with_answer=True)[0] == [(30, 60)]
+
+
+@pytest.mark.parametrize(
+    ("score", "blank_score", "expected"), [(5, 1, True), (5, 4, False), (2, -3, False)]
+)
+def test_a_certain_match_leads_both_no_frame_and_a_blank_one(score, blank_score, expected):
+    found = FrameSearch(Column(0, blank_score), WindowLimiter(4), fps=1)
+    assert asyncio.run(found.is_certain(SeenMatch(0, 1, None, score))) == expected
