@@ -22,7 +22,7 @@ BATCH_SIZE = 8  # requests; each 512 tokens of a prompt count as one more
 PREFILL_CHUNK = 512  # tokens of the prompts between checks for cancellation
 
 
-class _Scoring(NamedTuple):
+class Scoring(NamedTuple):
     prompt: Prompt
     positions: Sequence[int]
 
@@ -39,7 +39,7 @@ class TransformersEngine:
             BATCH_SIZE,
             lambda request: 1 + len(request.prompt.ids) // 512,
         )
-        self._scorer: Batcher[_Scoring, list[float]] = Batcher(
+        self._scorer: Batcher[Scoring, list[float]] = Batcher(
             "scoring", self._score_batch, BATCH_SIZE, lambda _: 1
         )
 
@@ -47,7 +47,7 @@ class TransformersEngine:
         return await self._batcher.submit(request)
 
     async def score(self, prompt: Prompt, positions: Sequence[int], salt: str) -> list[float]:
-        return await self._scorer.submit(_Scoring(prompt.head(max(positions) + 1), positions))
+        return await self._scorer.submit(Scoring(prompt.head(max(positions) + 1), positions))
 
     def measure(self, prompt: Prompt) -> int:
         return len(prompt.ids)
@@ -94,7 +94,7 @@ class TransformersEngine:
             ids = torch.tensor([[tokens[row]] for row in unfinished], device=self._model.device)
             logits = batch.step(self._model.get_input_embeddings()(ids), torch.ones_like(ids))
 
-    def _score_batch(self, entries: list[BatchItem[_Scoring]]) -> None:
+    def _score_batch(self, entries: list[BatchItem[Scoring]]) -> None:
         """One forward pass. Padding is on the right, where no token attends to it."""
         embeds = [self._embed(entry.item.prompt) for entry in entries]
         inputs = pad_sequence(embeds, batch_first=True)

@@ -17,6 +17,7 @@ from tests.worker.models.families.end_to_end import (
 )
 
 QUESTION = "Describe it."
+FROM_THE_END = [-5, -2]  # of a prompt: the tokens that are scored
 GRID_TOKENS = {3: 196, 2.5: 256}  # tokens for two frames
 
 
@@ -63,8 +64,8 @@ def test_unpruned_it_gives_the_prompt_and_tokens_of_transformers(
     assert_matches_transformers(result.artifacts["raw"], inputs, model, engine)
 
 
-@pytest.mark.parametrize("engine", VLLM)
-def test_under_evs_that_keeps_every_token_the_positions_are_still_those_of_transformers(
+@pytest.mark.parametrize("engine", ENGINES)
+def test_under_evs_that_keeps_every_token_the_tokens_and_scores_are_those_of_transformers(
     engine, version, folders, tmp_path
 ):
     """EVS lays the positions out anew, and a mistake there raises no error."""
@@ -77,6 +78,8 @@ def test_under_evs_that_keeps_every_token_the_positions_are_still_those_of_trans
             qwen.model.prompt(encoded_frames, 6, QUESTION), Sampling(), 12, keep_raw=True
         )
         raw = qwen.run(qwen.model.engine.generate(request)).raw
+        positions = [len(request.prompt.ids) + each for each in FROM_THE_END]
+        scores = qwen.run(qwen.model.engine.score(request.prompt, positions, ""))
     processor = transformers.AutoProcessor.from_pretrained(folders[1])
     inputs = processor(
         text=processor.decode(request.prompt.ids),
@@ -87,6 +90,10 @@ def test_under_evs_that_keeps_every_token_the_positions_are_still_those_of_trans
         return_tensors="pt",
     )
     model = transformers.AutoModelForImageTextToText.from_pretrained(folders[1])
+    with torch.no_grad():
+        logprobs = model(**inputs).logits[0].log_softmax(-1)
+    expected = [float(logprobs[each - 1, request.prompt.ids[each]]) for each in FROM_THE_END]
+    assert scores == pytest.approx(expected, abs=0.01 if qwen.exact else 0.5)
     # vLLM's ids hold all kept tokens in the first frame. Its embeddings are in the true order.
     assert sorted(raw.prompt_token_ids) == sorted(inputs.input_ids[0].tolist())
     raw.prompt_token_ids = inputs.input_ids[0].tolist()
