@@ -10,6 +10,7 @@ import datetime
 import enum
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -116,6 +117,8 @@ class Packer:
         match value:
             case enum.Enum():
                 return self._extension(Tag.ENUM, classes.name_of(type(value)), value.value)
+            case SimpleNamespace():  # what a record of an unknown class was decoded to
+                return self._extension(Tag.RECORD, classes.name_of(SimpleNamespace), vars(value))
             case slice():
                 return self._extension(Tag.SLICE, value.start, value.stop, value.step)
             case complex():

@@ -124,12 +124,13 @@ def test_dataclasses_come_back_as_their_class_without_running_post_init_again(ro
     assert round_trip(shape) == shape
 
 
-def test_a_class_this_process_lacks_is_not_imported():
+def test_a_class_this_process_lacks_is_not_imported(round_trip):
     cls = dataclasses.make_dataclass("Gone", ["x"])
     cls.__module__ = "this"
     message = codec.encode(cls(1)).replace(b"Gone", b"Lost")
     assert codec.decode(message) == SimpleNamespace(x=1)
     assert "this" not in sys.modules
+    assert round_trip(codec.decode(message)) == SimpleNamespace(x=1)
 
 
 def test_frames_copy_no_payload():
