@@ -20,7 +20,6 @@ from reelmill.tasks.retry import command_retrier
 POLLED_FOR_RESULTS = 512
 POLLED_FOR_PROGRESS = 16
 NOTICE_AFTER_SECONDS = 15.0  # without any job having started
-NOTICE = "No job has started yet. `reelmill doctor` shows whether a worker takes this task."
 
 
 def submit_pending(client: Client, writer: ResultWriter) -> list[Job]:
@@ -69,7 +68,8 @@ def wait_for_results(
         started = done or any(info.attempts for info in infos)
         if notice_at and not started and time.monotonic() > notice_at:
             notice_at = None
-            click.echo(NOTICE, err=True)
+            reason = infos[0].waiting_for or "a worker"
+            click.echo(sanitize(f"No job has started yet: waiting for {reason}."), err=True)
         label = f"{done} of {len(jobs)} done" if started else "waiting for the worker"
         in_progress = sum(info.progress for info in infos if info.id in unfinished)
         writer.show_progress(label, done + in_progress)

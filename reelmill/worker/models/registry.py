@@ -73,8 +73,9 @@ class LoadedModels:
         if self.vision_on_demand:
             return await self.vision_on_demand.get()
         message = (
-            "The file has a picture, and the worker has no vision model. To ask about its words "
-            f"alone, set `model` to {public_model_name(self.text[0].name)}."
+            "The file has a picture, and the worker has no vision model (REELMILL_VISION_MODEL). "
+            f"If it has speech, set `model` to {public_model_name(self.text[0].name)} to ask "
+            "about that alone."
         )
         raise JobError("unsupported_option", message)
 

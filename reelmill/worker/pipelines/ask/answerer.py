@@ -144,7 +144,10 @@ def _leave_picture_out(media: MediaContext, model: str) -> None:
     if not media.contents.picture:
         return
     if not media.contents.sound or set(media.attempt.spec.artifacts) - {"raw"}:
-        message = f"This job needs the picture, which {model} cannot see. Leave `model` out."
+        message = (
+            f"This job needs the picture, which {model} cannot see. Leave `model` out, and use a "
+            "worker that has a vision model (REELMILL_VISION_MODEL)."
+        )
         raise JobError("unsupported_option", message)
     media.attempt.warn(f"The picture was left out, since {model} is a text model.")
 

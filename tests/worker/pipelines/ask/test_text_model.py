@@ -83,7 +83,8 @@ def test_a_picture_is_refused_unless_the_job_asks_for_the_text_model(text_only, 
     assert result.usage.frames_sampled == 0
     assert any("picture was left out" in warning for warning in result.warnings)
     silent = write_video(tmp_path / "a.mp4", np.zeros((2, 64, 64, 3), np.uint8), 1)
-    assert "needs the picture" in text_only.ask(silent, model=TEXT).error.message
+    message = text_only.ask(silent, model=TEXT).error.message
+    assert "needs the picture" in message and "REELMILL_VISION_MODEL" in message
 
 
 def test_beside_a_vision_model_it_takes_the_requests_that_have_no_picture(both, tmp_path):
