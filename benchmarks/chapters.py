@@ -1,10 +1,12 @@
 """Chapter boundaries in recordings that are joined from different sources, with real weights.
 
-`python -m benchmarks.chapters [FROM UNTIL]` needs the public recordings. Each seed gives a talk of
-four readers, a silent film of four clips and a silent deck. Seeds below 100 are for tuning.
+`python -m benchmarks.chapters [FROM UNTIL] [--kind KIND]...` needs the public recordings. Each seed
+gives one recording of each kind: the sound of `joined_speech.py`, a silent film of four clips and a
+silent deck. `hour` runs only if it is chosen. Seeds below 100 are for tuning.
 """
 
-import collections
+import argparse
+import functools
 import itertools
 import random as random_module
 import sys
@@ -13,11 +15,12 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import joined_speech
 from benchmarks.answers import footage
 from benchmarks.answers.grading import share
 from benchmarks.rig import serving
 from benchmarks.table import print_table
-from tests.recordings import RATE, public_speech, read_sound, silence, write_sound, write_video
+from tests.recordings import write_sound, write_video
 
 TOLERANCE = 10  # seconds
 PARTS = 4
@@ -32,18 +35,11 @@ TOPICS = {
 }
 
 
-def talk(path, random):
-    """Each part is one reader's passage. The pause at a join is like that between sentences."""
-    passages = collections.defaultdict(list)
-    for row in public_speech("librispeech"):
-        passages[row["chapter"]].append(row)
-    long_enough = [rows for rows in passages.values() if sum(row["seconds"] for row in rows) > 40]
-    parts = [
-        np.concatenate([each for row in rows for each in (read_sound(row["path"]), silence(0.3))])
-        for rows in random.sample(long_enough, PARTS)
-    ]
-    path = write_sound(path.with_suffix(".wav"), np.concatenate(parts))
-    return path, [len(part) / RATE for part in parts]
+def sound(maker, path, random):
+    sources = maker(random)
+    samples = joined_speech.samples_of(itertools.chain(*sources))
+    lengths = list(map(joined_speech.seconds_of, sources))
+    return write_sound(path.with_suffix(".flac"), samples, codec="flac"), lengths
 
 
 def film(path, random):
@@ -63,32 +59,64 @@ def deck(path, random):
     return write_video(path.with_suffix(".mp4"), itertools.chain(*parts), 1), list(map(len, parts))
 
 
+JOINED_SOUND = [joined_speech.talk, joined_speech.conversations, joined_speech.mixed]
+ONE_SOURCE = [joined_speech.reader, joined_speech.turns, joined_speech.meeting, joined_speech.hour]
+SOUND = {maker.__name__: functools.partial(sound, maker) for maker in JOINED_SOUND + ONE_SOURCE}
+KINDS = SOUND | {"film": film, "deck": deck}
+
+
 def near(times, others):
     return [any(abs(time - other) <= TOLERANCE for other in others) for time in times]
 
 
-def measure(client, folder, maker, seeds):
+def submit(client, folder, kind, seed):
+    """The recording's name, its sources' lengths and its job."""
+    name = f"{kind}-{seed}"
+    path, lengths = KINDS[kind](folder / name, random_module.Random(name))
+    options = {} if kind in SOUND else {"fps": VIDEO_FPS}
+    return name, lengths, client.submit(path, chapters=True, **options)
+
+
+def measure(kind, submitted):
     right = []
     found = []
-    for seed in seeds:
-        name = f"{maker.__name__}-{seed}"
-        path, lengths = maker(folder / name, random_module.Random(name))
-        options = {} if maker is talk else {"fps": VIDEO_FPS}
-        result = client.submit(path, chapters=True, **options).result()
+    undivided = []
+    for name, lengths, job in submitted:
+        result = job.result()
         joins = np.cumsum(lengths)[:-1].round().tolist()
         boundaries = [chapter.start for chapter in result.chapters[1:]]
         right += near(boundaries, joins)
         found += near(joins, boundaries)
+        undivided.append(not boundaries)
         print(name, joins, result.text, sep="\n", file=sys.stderr)
-    return [maker.__name__, share(right), share(found)]
+    if found:
+        return [kind, share(right), share(found)]
+    minutes = sum(sum(lengths) for _, lengths, _ in submitted) / 60
+    return [kind, share(undivided), f"{len(right)} in {minutes:.0f} min"]
 
 
-if __name__ == "__main__":
-    seeds = range(*map(int, sys.argv[1:] or [100, 105]))
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", metavar="FROM", type=int, nargs="?", default=100)
+    parser.add_argument("until", metavar="UNTIL", type=int, nargs="?")
+    parser.add_argument("--kind", choices=KINDS, action="append")
+    arguments = parser.parse_args()
+    seeds = range(arguments.first, arguments.until or arguments.first + 5)
+    kinds = arguments.kind or [kind for kind in KINDS if kind != "hour"]
     with (
         tempfile.TemporaryDirectory() as name,
         serving(speech_model="openai/whisper-base") as (client, _),
     ):
-        rows = [measure(client, Path(name), maker, seeds) for maker in (talk, film, deck)]
-    headings = ["recordings", "boundaries near a join", "joins near a boundary"]
-    print_table(f"Within {TOLERANCE} s, with 95% intervals", headings, rows)
+        jobs = {kind: [submit(client, Path(name), kind, seed) for seed in seeds] for kind in kinds}
+        rows = [measure(kind, submitted) for kind, submitted in jobs.items()]
+    one_source = {maker.__name__ for maker in ONE_SOURCE}
+    if joined := [row for row in rows if row[0] not in one_source]:
+        headings = ["recordings", "boundaries near a join", "joins near a boundary"]
+        print_table(f"Within {TOLERANCE} s, with 95% intervals", headings, joined)
+    if single := [row for row in rows if row[0] in one_source]:
+        headings = ["recordings", "left as one chapter", "boundaries"]
+        print_table("Of one source, with 95% intervals", headings, single)
+
+
+if __name__ == "__main__":
+    main()

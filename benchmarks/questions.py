@@ -1,6 +1,6 @@
 """Questions about long inputs, with SmolVLM2-256M's real weights.
 
-`python -m benchmarks.questions [facts] [events] [again]` needs the public recordings. On a CPU,
+`python -m benchmarks.questions [facts] [again]` needs the public recordings. On a CPU,
 `facts` is quickest with REELMILL_ENGINE=vllm, whose prefix cache then reads each window once.
 """
 
@@ -10,15 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 from pydoc_data.topics import topics
-from random import Random
 
-from benchmarks.answers import footage
-from benchmarks.answers.grading import covers
 from benchmarks.rig import serving
 from benchmarks.table import print_table
-from reelmill.tasks.formats.clock import clock_range
+from reelmill.tasks.settings import Settings
 from tests.needs import public_media
-from tests.recordings import join_videos, write_video
 
 MODELS = {
     "speech_model": "openai/whisper-base",
@@ -69,32 +65,6 @@ def facts(client, folder):
     )
 
 
-def events(client, folder):
-    """Six clips of 1 to 8 s, at random places in two hours of an empty room."""
-    random = Random(100)
-    room = footage.with_grain([footage.background(random)] * 60, random)
-    parts = [(write_video(folder / "still.mp4", room, 1), 60, None)] * 120
-    for subject in random.sample(footage.SUBJECTS, 6):
-        seconds = random.randint(1, 8)
-        frames = footage.filmed(subject, seconds, random)
-        part = write_video(folder / f"{subject.name}.mp4", frames, 1), seconds, subject
-        parts.insert(random.randrange(len(parts)), part)
-    path = join_videos(folder / "long.mp4", [path for path, _, _ in parts])
-
-    rows = []
-    end = 0
-    for _, seconds, subject in parts:
-        end += seconds
-        if subject:
-            result = client.submit(path, prompt=f"When {subject.event}?", max_tokens=32).result()
-            first = result.moments[0] if result.moments else None
-            found = bool(first) and covers(first, end - seconds, end)
-            times = first and clock_range(first.start, first.end)
-            rows.append([subject.name, clock_range(end - seconds, end), times, found, result.text])
-            print(rows[-1], file=sys.stderr)
-    print_table("Events in two hours", ["event", "truth", "first moment", "found", "answer"], rows)
-
-
 def again(client, folder):
     """The second question finds the transcript and embeddings in the media cache."""
     path = public_media("video/webb-telescope.mp4")
@@ -112,10 +82,11 @@ def again(client, folder):
 
 
 if __name__ == "__main__":
-    cache_for_five_windows = json.dumps({"kv_cache_memory_bytes": 3 * 2**30})
+    cache_for_five_windows = {"kv_cache_memory_bytes": 3 * 2**30}
+    vllm_args = json.dumps(cache_for_five_windows | Settings.read().vllm_overrides)
     with (
         tempfile.TemporaryDirectory() as name,
-        serving(vllm_args=cache_for_five_windows, **MODELS) as (client, _),
+        serving(vllm_args=vllm_args, **MODELS) as (client, _),
     ):
-        for part in sys.argv[1:] or ["again", "events", "facts"]:
-            {"facts": facts, "events": events, "again": again}[part](client, Path(name))
+        for part in sys.argv[1:] or ["again", "facts"]:
+            {"facts": facts, "again": again}[part](client, Path(name))

@@ -74,7 +74,7 @@ def pruning_rows(client, path, gpu):
 def still_rows(client, path, gpu):
     """On a GPU, as many jobs as take over 30 s."""
     rows = []
-    for prune, jobs in ((0, 20), ("auto", 72)):
+    for prune, jobs in ((0, 20), ("auto", 240)):
         with gpu_busy() if gpu else contextlib.nullcontext([""]) as busy:
             seconds, result = seconds_per_job(client, path, jobs if gpu else 1, prune=prune)
         speed_up = (rows[0][1] if rows else seconds) / seconds

@@ -5,19 +5,20 @@ Each seed gives 7 recordings and 22 questions. Seeds below 100 are for tuning.
 """
 
 import argparse
-import collections
 import functools
 import itertools
 import json
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.answers import cases
-from benchmarks.answers.grading import is_right, names_the_time, share
+from benchmarks.answers import cases, random_mask
+from benchmarks.answers.grading import is_right, names_the_time
+from benchmarks.answers.recordings import Recording, write_missing
+from benchmarks.answers.report import report
 from benchmarks.rig import serving
-from benchmarks.table import print_table
-from tests.recordings import write_video
+from tests.needs import has_cuda
 from tests.workers import Worker
 
 MODES = {
@@ -25,21 +26,23 @@ MODES = {
     "auto": {"prune": "auto"},
     "embeddings": {"prune": 0.75, "prune_by": "embeddings"},
     "pixels": {"prune": 0.75, "prune_by": "pixels"},
-    "random": {"prune": 0.75, "prune_by": "pixels"},
     "fps": {"prune": 0, "fps": 0.25},
+    "random": {"prune": random_mask.RATE, "prune_by": "embeddings"},
 }
-RANDOM_MASK = ("benchmarks.answers.random_mask_worker", "worker")
 ANSWER_TOKENS = 40
+RECORDINGS_AT_ONCE = 64  # on a GPU
 
 
 def arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs=2, default=[100, 114], metavar=("FROM", "UNTIL"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=[200, 214], metavar=("FROM", "UNTIL"))
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
     parser.add_argument("--recordings", nargs="+", choices=cases.MAKERS, default=list(cases.MAKERS))
     parser.add_argument("--hold", type=int, default=20, help="seconds that a slide stays")
+    parser.add_argument("--when", action="store_true", help="ask only the questions of when")
     parser.add_argument("--quick", action="store_true", help="2 seeds and --hold 4, for a CPU")
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
+    parser.add_argument("--folder", type=Path, help="keeps the recordings for later runs")
     parser.add_argument("--log", type=Path, help="a line for each answer; a later run goes on")
     options = parser.parse_args()
     if options.quick:
@@ -48,19 +51,23 @@ def arguments():
     return options
 
 
-def ask(client, path, case, mode):
+def ask(client, only_when, mode, recording):
     """The first question fills the media cache, so that the rest encode nothing."""
-    jobs = [
-        {"input": path, "prompt": question.text, "max_tokens": ANSWER_TOKENS, **MODES[mode]}
-        for question in case.questions
-    ]
-    results = [client.submit(jobs[0]).result(), *client.submit_many(jobs[1:]).results()]
-    for question, result in zip(case.questions, results, strict=True):
-        if result.error:
-            sys.exit(f"{path.name}, {question.text!r}: {result.error}")
-        yield {
+    questions = [each for each in recording.questions() if not (only_when and each.right)]
+    if not questions:
+        return []
+    options = {"input": recording.video, "max_tokens": ANSWER_TOKENS, **MODES[mode]}
+    jobs = [options | {"prompt": question.text} for question in questions]
+    results = [client.submit(jobs[0]).wait(), *client.submit_many(jobs[1:]).results()]
+    for error in filter(None, (result.error for result in results)):
+        print(f"{recording.video.name} failed, which counts as wrong: {error}", file=sys.stderr)
+    return [
+        {
+            "mode": mode,
+            "seed": recording.seed,
+            "recording": recording.name,
             "kind": question.kind,
-            "right": is_right(question, result),
+            "right": not result.error and is_right(question, result),
             "names_time": names_the_time(question, result),
             "tokens": result.usage.visual_tokens,
             "kept": result.usage.visual_tokens_kept,
@@ -68,62 +75,47 @@ def ask(client, path, case, mode):
             "answer": result.text,
             "moments": [[each.start, each.end, each.text] for each in result.moments],
         }
+        for question, result in zip(questions, results, strict=True)
+    ]
 
 
-def measure(options, mode, folder, log):
-    done = {(row["seed"], row["recording"]) for row in read(log) if row["mode"] == mode}
-    wanted = itertools.product(range(*options.seeds), options.recordings)
-    wanted = [each for each in wanted if each not in done]
+def measure(options, recordings, log):
+    done = {(row["mode"], row["recording"], row["seed"]) for row in read(log)}
+    wanted = itertools.product(recordings, options.modes)
+    wanted = [(mode, each) for each, mode in wanted if (mode, each.name, each.seed) not in done]
     if not wanted:
         return
-    worker = functools.partial(Worker, command=RANDOM_MASK if mode == "random" else None)
+    worker = functools.partial(Worker, command=(random_mask.__name__, "worker"))
     models = {"vision_model": options.model, "speech_model": "openai/whisper-base"}
-    with serving(worker, **models) as (client, _):
-        for seed, name in wanted:
-            case = cases.make(name, seed, options.hold)
-            path = folder / f"{name}-{seed}.mp4"
-            if not path.exists():
-                write_video(
-                    path, case.frames, 1, sound=case.sound is not None and [(0, case.sound)]
-                )
-            labels = {"mode": mode, "seed": seed, "recording": name}
-            rows = [json.dumps(labels | row) for row in ask(client, path, case, mode)]
+    with (
+        serving(worker, **models) as (client, _),
+        ThreadPoolExecutor(RECORDINGS_AT_ONCE if has_cuda() else 1) as pool,
+    ):
+        for rows in pool.map(lambda pair: ask(client, options.when, *pair), wanted):
             with log.open("a") as file:
-                print(*rows, sep="\n", file=file)
+                file.writelines(f"{json.dumps(row)}\n" for row in rows)
 
 
 def read(log):
     return list(map(json.loads, log.read_text().splitlines())) if log.exists() else []
 
 
-def report(rows, modes):
-    outcomes = collections.defaultdict(lambda: collections.defaultdict(list))
-    for row in sorted(rows, key=lambda row: row["kind"]):
-        outcomes[row["kind"]][row["mode"]].append(row["right"])
-    for row in rows:
-        outcomes["all"][row["mode"]].append(row["right"])
-    for row in rows:
-        if row["kind"].startswith("when"):
-            outcomes["when, by the text"][row["mode"]].append(row["names_time"])
-    table = [
-        [kind, *(share(by_mode[mode]) for mode in modes)] for kind, by_mode in outcomes.items()
+def main(options, temporary):
+    folder = options.folder or temporary
+    folder.mkdir(parents=True, exist_ok=True)
+    log = options.log or temporary / "log"
+    seeds = range(*options.seeds)
+    recordings = [
+        Recording(name, seed, options.hold, folder) for seed in seeds for name in options.recordings
     ]
-    print_table("Right answers, with 95% intervals", ["questions", *modes], table)
-
-    def saving(name, mode):
-        own = [row for row in rows if (row["recording"], row["mode"]) == (name, mode)]
-        sampled = sum(row["tokens"] for row in own) / MODES[mode].get("fps", 1)
-        return sampled / max(sum(row["kept"] for row in own), 1)
-
-    names = dict.fromkeys(row["recording"] for row in rows)
-    table = [[name, *(saving(name, mode) for mode in modes)] for name in names]
-    print_table("Times fewer visual tokens than at 1 fps", ["recordings", *modes], table)
+    write_missing(recordings)
+    measure(options, recordings, log)
+    rows = [
+        row for row in read(log) if row["seed"] in seeds and row["recording"] in options.recordings
+    ]
+    report(rows, {mode: MODES[mode] for mode in options.modes})
 
 
 if __name__ == "__main__":
-    options = arguments()
     with tempfile.TemporaryDirectory() as name:
-        log = options.log or Path(name, "log")
-        for mode in options.modes:
-            measure(options, mode, Path(name), log)
-        report([row for row in read(log) if row["seed"] in range(*options.seeds)], options.modes)
+        main(arguments(), Path(name))

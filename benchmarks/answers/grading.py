@@ -1,5 +1,6 @@
 """Whether a result is right, and how sure a share of right results is."""
 
+import math
 import re
 
 from scipy.stats import binomtest
@@ -38,3 +39,14 @@ def share(outcomes):
         return ""
     low, high = binomtest(sum(outcomes), len(outcomes)).proportion_ci(method="wilson")
     return f"{sum(outcomes)}/{len(outcomes)} ({100 * low:.0f}-{100 * high:.0f}%)"
+
+
+def difference(one, other):
+    """Of two shares of the same questions, with its 95% interval (Agresti and Min, 2005)."""
+    gains = sum(a > b for a, b in zip(one, other, strict=True)) + 0.5
+    losses = sum(a < b for a, b in zip(one, other, strict=True)) + 0.5
+    count = len(one) + 2
+    centre = 100 * (gains - losses) / count
+    margin = 196 * math.sqrt(gains + losses - (gains - losses) ** 2 / count) / count
+    points = 100 * (gains - losses) / len(one)
+    return f"{points:+.1f} ({centre - margin:+.0f} to {centre + margin:+.0f})"
