@@ -15,7 +15,10 @@ from tests.workers import Worker
 pytestmark = pytest.mark.models
 
 
-@pytest.fixture(params=["transformers_worker", "vllm_worker"], ids=["transformers", "vllm"])
+@pytest.fixture(
+    params=[pytest.param("transformers_worker", marks=pytest.mark.slow), "vllm_worker"],
+    ids=["transformers", "vllm"],
+)
 def client(request):
     return Client(settings=request.getfixturevalue(request.param).settings)
 

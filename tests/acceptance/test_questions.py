@@ -17,6 +17,7 @@ from tests.worker.media.reading import read
 pytestmark = pytest.mark.models
 
 
+@pytest.mark.slow
 def test_the_answer_uses_the_narration_beside_the_picture(client):
     path = public_media("video/webb-telescope.mp4")
     result = client.submit(path, prompt="What kind of room is it in?", fps=0.25).result(300)

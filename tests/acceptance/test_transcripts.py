@@ -105,17 +105,29 @@ def test_the_language_is_detected(client):
     assert [result.language for result in results] == ["de", "es", "ja"]
 
 
-def test_each_language_of_a_recording_is_written_in_its_own_and_named(client, tmp_path):
+@pytest.fixture
+def three_languages(tmp_path):
     rows = [public_speech("ljspeech")[0], *public_speech("fleurs")[::5]]
     parts = [speech(), *(read_sound(row["path"]) for row in rows[1:]), read_sound(rows[0]["path"])]
     path = write_sound(tmp_path / "a.wav", np.concatenate([x / np.abs(x).max() / 2 for x in parts]))
-    free, told = (client.submit(path, language=each).result(300) for each in (None, "en"))
+    return path, rows
+
+
+def test_each_language_of_a_recording_is_written_in_its_own_and_named(client, three_languages):
+    path, rows = three_languages
+    free = client.submit(path).result(300)
     spoken = [code for code, _ in itertools.groupby(each.language for each in free.segments)]
     assert (spoken, free.language) == (["en", "de", "es", "en"], "en")
     for row in rows:
         written = " ".join(each.text for each in free.segments if each.language == row["language"])
         expected = set(words(row["text"]))
         assert len(expected & set(words(written))) > len(expected) / 2
+
+
+@pytest.mark.slow
+def test_speech_in_another_language_than_the_given_one_is_warned_of(client, three_languages):
+    path, _ = three_languages
+    told = client.submit(path, language="en").result(300)
     assert all(any(f"in `{code}`" in text for text in told.warnings) for code in ("de", "es"))
 
 

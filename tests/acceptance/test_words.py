@@ -27,6 +27,7 @@ def test_words_change_no_text_and_come_only_on_request(client):
     assert not words_of(plain) and "align" not in plain.timings
 
 
+@pytest.mark.slow
 def test_words_are_within_100_ms_of_their_reference_times(client):
     labels = public_media("speech/word-times.jsonl")
     rows = [json.loads(line) for line in labels.read_text().splitlines()]

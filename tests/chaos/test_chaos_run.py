@@ -29,11 +29,13 @@ def test_no_accepted_job_is_lost_or_committed_twice(tmp_path, s3):
     assert outcome.run_again and outcome.endings["cancelled"] and outcome.endings["failed"]
 
 
+@pytest.mark.slow
 def test_the_checker_fails_without_fencing(tmp_path, s3):
     with chaos_run(tmp_path, s3, without="fencing") as chaos:
         assert "committed twice" in chaos.run(150, ["freeze_worker"]).violations
 
 
+@pytest.mark.slow
 def test_the_checker_fails_without_reaping(tmp_path, s3):
     with chaos_run(tmp_path, s3, without="reaping") as chaos:
         assert "lost" in chaos.run(150, ["kill_worker"], stall_seconds=3 * LEASE_SECONDS).violations

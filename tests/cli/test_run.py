@@ -83,6 +83,7 @@ def test_results_come_in_input_order_with_failures_and_nothing_else(from_wheel, 
     assert json.loads(Path("copies/-odd $name.json").read_text())["text"] == good["text"]
 
 
+@pytest.mark.slow
 def test_from_a_git_url_and_without_redis_it_runs_in_its_own_process_and_says_so(tmp_path):
     if not (ROOT / ".git").exists():
         pytest.skip("not a git checkout")

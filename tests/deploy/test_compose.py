@@ -138,6 +138,7 @@ class Stack(contextlib.ExitStack):
 
 
 @pytest.mark.models
+@pytest.mark.slow
 def test_the_same_commands_and_settings_serve_the_api_and_the_drop_folder(tmp_path):
     for program in ("redis-server", "redis-cli", "weed", "curl"):
         need_program(program)

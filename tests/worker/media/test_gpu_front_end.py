@@ -75,6 +75,7 @@ def test_mixing_levels_and_probabilities_equal_the_cpus_across_jobs_and_excerpts
         assert measured[:, 0].max() > 0.9
 
 
+@pytest.mark.slow
 def test_files_give_the_same_windows_as_on_the_cpu(decoders, tmp_path, monkeypatch):
     from reelmill.worker.media.gpu import front_end
 

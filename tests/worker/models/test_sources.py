@@ -131,7 +131,11 @@ def test_an_unknown_revision_is_one_clear_line(hub, tmp_path):
     assert "Traceback" not in done.stderr
 
 
-@pytest.mark.parametrize("prefix", ["", "modelscope:"], ids=["huggingface", "modelscope"])
+@pytest.mark.parametrize(
+    "prefix",
+    ["", pytest.param("modelscope:", marks=pytest.mark.slow)],
+    ids=["huggingface", "modelscope"],
+)
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(
     hub, tmp_path, monkeypatch, prefix
 ):

@@ -33,7 +33,7 @@ def folder(tmp_path_factory):
     return random_models.parakeet(tmp_path_factory.mktemp("parakeet"))
 
 
-@pytest.mark.parametrize("biases", [False, True])
+@pytest.mark.parametrize("biases", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_packed_windows_give_the_rows_tokens_and_times_of_each_alone(device, tmp_path, biases):
     """One case has a window of two attention tiles, and the other needs two passes."""
     from reelmill.worker.models.speech.parakeet.packed import PackedParakeet
