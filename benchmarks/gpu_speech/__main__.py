@@ -14,7 +14,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from benchmarks.gpu_speech import measure, peers, recordings
@@ -90,9 +89,7 @@ def word_error_rows(client, references, folder):
     """`references` holds transformers' texts for each model, clip by clip."""
     rows = public_speech("librispeech")
     truths = [row["text"] for row in rows]
-    # One word is 0.08 points, and which words a cut falls beside is chance, so several orders run.
-    orders = [np.roll(range(len(rows)), -first) for first in range(0, len(rows), 11)]
-    sounds, texts = zip(*map(recordings.joined, orders), strict=True)
+    sounds, texts = zip(*map(recordings.joined, recordings.clip_orders()), strict=True)
     paths = [
         write_sound(folder / f"{n}.wav", each, codec="pcm_f32le") for n, each in enumerate(sounds)
     ]

@@ -37,6 +37,11 @@ def joined(order, rate=RATE):
     return sound, " ".join(text for _, text in chosen)
 
 
+def clip_orders():
+    """Several orders, since one word is 0.08 points and where a cut falls is chance."""
+    return [np.roll(range(len(clips())), -first) for first in range(0, len(clips()), 11)]
+
+
 def write_mp3(folder, layout, seconds, seed):
     """Whole clips, from a seeded place on, for at least so long."""
     rate, bit_rate = FORMATS[layout]
