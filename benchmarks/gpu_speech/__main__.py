@@ -26,7 +26,7 @@ from reelmill.worker.models.loading import load_models
 from reelmill.worker.models.protocol import DecodeOptions
 from tests.loopback import LOOPBACK_ONLY
 from tests.needs import need_model, need_speaker_model
-from tests.recordings import RATE, public_speech, write_sound
+from tests.recordings import RATE, public_speech
 
 PARAKEET_PARTS = ["samples", "mono", "stereo", "words", "speakers", "start"]
 WHISPER_PARTS = ["auto", "hour", "whisper", "vllm", "errors"]
@@ -89,10 +89,7 @@ def word_error_rows(client, references, folder):
     """`references` holds transformers' texts for each model, clip by clip."""
     rows = public_speech("librispeech")
     truths = [row["text"] for row in rows]
-    sounds, texts = zip(*map(recordings.joined, recordings.clip_orders()), strict=True)
-    paths = [
-        write_sound(folder / f"{n}.wav", each, codec="pcm_f32le") for n, each in enumerate(sounds)
-    ]
+    paths, texts = recordings.write_joined(folder)
     for model, expected in references.items():
         options = {"model": model, "language": "en"}
         singly = client.submit_many([row["path"] for row in rows], **options).results(timeout=120)

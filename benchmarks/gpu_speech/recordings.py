@@ -11,7 +11,7 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from tests.recordings import RATE, public_speech, read_sound, sound_packets
+from tests.recordings import RATE, public_speech, read_sound, sound_packets, write_sound
 
 PAUSE_SECONDS = 0.3  # between clips, on top of their own silence
 FORMATS = {"mono": (16000, 48_000), "stereo": (44100, 128_000)}  # sample rate and bit rate
@@ -38,8 +38,17 @@ def joined(order, rate=RATE):
 
 
 def clip_orders():
-    """Several orders, since one word is 0.08 points and where a cut falls is chance."""
+    """The clips, rotated to several starts, since word errors vary with where the cuts fall."""
     return [np.roll(range(len(clips())), -first) for first in range(0, len(clips()), 11)]
+
+
+def write_joined(folder):
+    """One WAV file of all clips for each of `clip_orders`. Gives their paths and their texts."""
+    sounds, texts = zip(*map(joined, clip_orders()), strict=True)
+    paths = [
+        write_sound(folder / f"{n}.wav", each, codec="pcm_f32le") for n, each in enumerate(sounds)
+    ]
+    return paths, texts
 
 
 def write_mp3(folder, layout, seconds, seed):
