@@ -48,5 +48,8 @@ def configure_logging(level: int = logging.INFO, file: str | None = None) -> Non
     handler = WatchedFileHandler(file) if file else logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter(readable=not file and sys.stderr.isatty()))
     library_level = level if level <= logging.DEBUG else max(level, logging.WARNING)
+    # A library may set its own logger's level, which the root logger's does not limit.
+    ours = logging.Filter("reelmill")
+    handler.addFilter(lambda record: record.levelno >= library_level or ours.filter(record))
     logging.basicConfig(handlers=[handler], level=library_level, force=True)
     logging.getLogger("reelmill").setLevel(level)
